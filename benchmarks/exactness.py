@@ -1,0 +1,143 @@
+"""Compare the fast engine with ALE on every frame: screen, game RAM, reward and game end.
+
+    python -m benchmarks.exactness [--frames 20000000] [--play random scripted trained sweep]
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from itertools import cycle, product
+from typing import Any
+
+import numpy as np
+
+from pong_pg.envs.ale import AleConsoles, open_ale
+from pong_pg.envs.atari import AtariVectorEnv
+from pong_pg.envs.engine import console, display
+from pong_pg.envs.engine.check import ALE_ACTIONS, GAME_RAM, pong_rom
+from pong_pg.envs.engine.consoles import FastConsoles
+from pong_pg.envs.engine.sweep import placings, sweep
+from pong_pg.envs.plans import IDLE
+from pong_pg.envs.task import Task
+
+GAMES = 32
+FRAMES_PER_ROUND = 500_000
+PLAYERS = ("random", "scripted", "trained")
+Player = Callable[[np.ndarray], np.ndarray]
+
+
+class EnginesDiffer(AssertionError):
+    pass
+
+
+class CheckedConsoles(FastConsoles):
+    """Fast consoles that take ALE along, frame by frame, and raise at the first difference."""
+
+    def __init__(self, count: int) -> None:
+        self.real = AleConsoles(Task(), count)
+        super().__init__(pong_rom(), self.real.emulators[0].getRAM(), count, threads=1)
+        self.frames = self.games = 0
+
+    def restart(self, which: np.ndarray) -> None:
+        super().restart(which)
+        self.real.restart(which)
+
+    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        total, ended, real_screens = np.zeros(len(plans)), np.zeros(len(plans), bool), screens.copy()
+        for actions in plans.T:
+            frame = np.where(ended, np.int8(IDLE), actions)[:, None]
+            rewards, over = super().play(frame, screens)
+            real_rewards, real_over = self.real.play(frame, real_screens)
+            real_ram = np.array([ale.getRAM() for ale in self.real.emulators])
+            for name, ours, theirs in (
+                ("RAM", self.states[:, GAME_RAM], real_ram[:, GAME_RAM - console.RAM]),
+                ("screen", screens, real_screens),
+                ("reward", rewards, real_rewards),
+                ("game end", over, real_over),
+            ):
+                if not np.array_equal(ours, theirs):
+                    raise EnginesDiffer(f"{name} differs after {self.frames:,} frames")
+            total, ended = total + rewards, ended | over
+            self.frames += int((frame != IDLE).sum())
+        self.games += int(ended.sum())
+        return total, ended
+
+
+def scripted(consoles: CheckedConsoles, actions: list[int], rng: np.random.Generator) -> Player:
+    """Chases the ball with a wandering aim, for long rallies and hits on every edge."""
+    aim = np.zeros(len(consoles.states))
+    ups, downs = ([i for i, a in enumerate(actions) if a in way] for way in ((3, 11), (4, 12)))
+
+    def act(_: np.ndarray) -> np.ndarray:
+        aim[:] = np.where(rng.random(len(aim)) < 0.03, rng.integers(-4, 18, len(aim)), aim)
+        gap = consoles.states[:, display.AGENT_Y] + aim - consoles.states[:, display.BALL_Y]
+        chase = np.where(gap > 0, rng.choice(ups, len(aim)), rng.choice(downs, len(aim)))
+        return np.where(abs(gap) < 6, 0, chase)
+
+    return act
+
+
+def trained(envs: AtariVectorEnv, seed: int) -> Player:
+    import torch
+
+    from pong_pg.policies.actor import Actor
+    from pong_pg.policies.files import SHIPPED_POLICY, load_policy
+
+    torch.set_num_threads(1)
+    actor = Actor(load_policy(SHIPPED_POLICY).policy, envs.num_envs, np.random.default_rng(seed))
+    return lambda observations: actor.act(observations).actions
+
+
+def check_play(player: str, task: Task, frames: int, seed: int, games: int = GAMES) -> Any:
+    """Play at least `frames` frames on both engines, and return the consoles with their counts."""
+    consoles, rng = CheckedConsoles(games), np.random.default_rng(seed)
+    actions = [ALE_ACTIONS[action] for action in task.stock_actions(len(ALE_ACTIONS))]
+    envs = AtariVectorEnv(task, consoles, "fast", actions, games, copy=False)
+    act: Player = {
+        "random": lambda: lambda _: rng.integers(len(actions), size=games),
+        "scripted": lambda: scripted(consoles, actions, rng),
+        "trained": lambda: trained(envs, seed),
+    }[player]()
+    observations, _ = envs.reset(seed=seed)
+    while consoles.frames < frames:
+        observations = envs.step(act(observations))[0]
+    return consoles
+
+
+def tasks_for(player: str) -> list[Task]:
+    if player == "trained":
+        from pong_pg.policies.files import SHIPPED_POLICY, load_policy
+
+        stack = load_policy(SHIPPED_POLICY).task.frame_stack
+        return [Task(sticky=sticky, frame_stack=stack) for sticky in (0.25, 0.0)]
+    options = product((0.0, 0.25), ("all", "three", "two"))
+    tasks = [Task(sticky=sticky, actions=actions) for sticky, actions in options]
+    return [*tasks, Task("Pong-v4", actions="all"), Task(actions="two", course_timing=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=20_000_000, help="shared by the players")
+    kinds = [*PLAYERS, "sweep"]
+    parser.add_argument("--play", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if "sweep" in options.play:
+        cases = list(placings())
+        wrong = list(sweep(open_ale(Task()), cases))
+        print(f"sweep: {len(cases):,} placings, {len(wrong)} differ", *wrong[:5], flush=True)
+        if wrong:
+            sys.exit(1)
+    players = [player for player in PLAYERS if player in options.play]
+    for player in players:
+        frames = games = 0
+        for seed, task in enumerate(cycle(tasks_for(player)), start=options.seed):
+            if frames >= options.frames / len(players):
+                break
+            played = check_play(player, task, min(FRAMES_PER_ROUND, options.frames), seed)
+            frames, games = frames + played.frames, games + played.games
+            print(f"{player}: {frames:,} frames, {games:,} whole games, no difference", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Consoles on the real Arcade Learning Environment, in this process or spread over several."""
+
+from typing import Any
+
+import numpy as np
+from ale_py import ALEInterface, ALEState, LoggerMode
+from ale_py.roms import get_rom_path
+
+from pong_pg.envs.plans import IDLE
+from pong_pg.envs.preprocessing import atari_screen, pong_screen_from_palette
+from pong_pg.envs.task import Task
+from pong_pg.support.errors import InputError
+from pong_pg.support.workers import Worker, split_evenly
+
+
+def silence_ale() -> None:
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+
+
+def open_ale(task: Task) -> ALEInterface:
+    """A freshly reset emulator that has no randomness of its own."""
+    silence_ale()
+    ale = ALEInterface()
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.setInt("random_seed", 0)
+    ale.loadROM(str(get_rom_path(task.atari.game)))
+    for name, value, offered, choose in (
+        ("mode", task.mode, ale.getAvailableModes(), ale.setMode),
+        ("difficulty", task.difficulty, ale.getAvailableDifficulties(), ale.setDifficulty),
+    ):
+        if value:  # 0 is the game's default, whatever its number
+            if value not in offered:
+                choices = ", ".join(map(str, offered))
+                raise InputError(f"{task.env} has no {name} {value}. Choices: {choices}.")
+            choose(value)
+    ale.reset_game()
+    return ale
+
+
+class AleConsoles:
+    """`plans.Consoles` on ALE, in this process."""
+
+    def __init__(self, task: Task, count: int) -> None:
+        self.emulators = [open_ale(task) for _ in range(count)]
+        self._is_pong = task.family == "pong"
+        # Some games keep state across a reset. Restoring makes every start the same.
+        self._start = self.emulators[0].cloneState(include_rng=True)
+
+    def restart(self, which: np.ndarray) -> None:
+        for game in np.flatnonzero(which):
+            if self._is_pong:
+                self.emulators[game].reset_game()
+            else:
+                self.emulators[game].restoreState(self._start)
+
+    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
+        for game, (ale, plan) in enumerate(zip(self.emulators, plans.tolist(), strict=True)):
+            actions = [action for action in plan if action != IDLE]
+            if not actions:
+                continue
+            reward, before = 0, None
+            for frame, action in enumerate(actions, start=1):
+                reward += ale.act(action)  # does nothing once the game is over
+                if not self._is_pong and frame == len(actions) - 1:
+                    before = ale.getScreenRGB()
+            rewards[game], over[game] = reward, ale.game_over(with_truncation=False)
+            if self._is_pong:
+                screens[game] = pong_screen_from_palette(ale.getScreen())
+            else:
+                last = ale.getScreenRGB()
+                screens[game] = atari_screen(last, last if before is None else before)
+        return rewards, over
+
+    def state_dict(self) -> dict[str, Any]:
+        states = (ale.cloneState(include_rng=True).serialize() for ale in self.emulators)
+        return {"emulators": [np.frombuffer(state, np.uint8).copy() for state in states]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for ale, saved in zip(self.emulators, state["emulators"], strict=True):
+            ale.restoreState(ALEState(np.asarray(saved).tobytes()))
+
+    def close(self) -> None:
+        self.emulators = []
+
+
+class _RemoteShare(AleConsoles):
+    """A worker's games. It cannot write into its parent's screens, so it returns them."""
+
+    def play_and_show(self, plans: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        screens = np.zeros(shape, np.uint8)
+        return (*self.play(plans, screens), screens)
+
+
+class ParallelAleConsoles:
+    """`plans.Consoles` on ALE, which holds the GIL: this process plays one share of the games."""
+
+    def __init__(self, task: Task, count: int, processes: int) -> None:
+        self._own_share, *shares = split_evenly(count, processes)
+        self.workers = [Worker(_RemoteShare, task, share.stop - share.start) for share in shares]
+        self._remote = list(zip(self.workers, shares, strict=True))
+        self._own = AleConsoles(task, self._own_share.stop)
+
+    def restart(self, which: np.ndarray) -> None:
+        for worker, share in self._remote:
+            worker.send("restart", which[share])
+        self._own.restart(which[self._own_share])
+        for worker in self.workers:
+            worker.receive()
+
+    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
+        for worker, share in self._remote:
+            worker.send("play_and_show", plans[share], screens[share].shape)
+        own = self._own_share
+        rewards[own], over[own] = self._own.play(plans[own], screens[own])
+        for worker, share in self._remote:
+            rewards[share], over[share], shown = worker.receive()
+            played = plans[share, 0] != IDLE
+            screens[share][played] = shown[played]
+        return rewards, over
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = [self._own.state_dict(), *(worker.call("state_dict") for worker in self.workers)]
+        return {"emulators": [emulator for part in parts for emulator in part["emulators"]]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._own.load_state_dict({"emulators": state["emulators"][self._own_share]})
+        for worker, share in self._remote:
+            worker.call("load_state_dict", {"emulators": state["emulators"][share]})
+
+    def close(self) -> None:
+        self._own.close()
+        for worker in self.workers:
+            worker.close()

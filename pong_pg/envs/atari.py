@@ -1,0 +1,147 @@
+"""The vector env for Atari games: frame skip, sticky actions, random starts and frame stack."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from pong_pg.envs.plans import FIRE, NOOP, Consoles, hold, make_sticky
+from pong_pg.envs.preprocessing import ATARI_SIZE, PONG_SIZE, push_screen
+from pong_pg.envs.task import MAX_GAME_FRAMES, Task
+
+COURSE_RANDOM_MOVES = 5
+
+
+class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+    """Games that restart in the step that ends them, with the last screens in info["final_obs"].
+
+    `ale_actions` holds ALE's number for each action. With `copy=False` the observations are one
+    array that the next step overwrites.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        consoles: Consoles,
+        engine: str,
+        ale_actions: list[int],
+        num_envs: int,
+        copy: bool = True,
+    ) -> None:
+        self.task, self.consoles, self.engine = task, consoles, engine
+        self.num_envs, self.copy = num_envs, copy
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        size = PONG_SIZE if task.family == "pong" else ATARI_SIZE
+        self.single_observation_space = Box(0, 255, (task.frame_stack, size, size), np.uint8)
+        self.single_action_space = Discrete(len(ale_actions))
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._ale_actions = np.array(ale_actions, np.int8)
+        self._random_skip = task.atari.env_frame_skip is None
+        self._screens = np.zeros((num_envs, size, size), np.uint8)
+        self._stack = np.zeros((num_envs, task.frame_stack, size, size), np.uint8)
+        self._executed = np.zeros(num_envs, np.int8)  # each game's action on its last frame
+        self._frames = np.zeros(num_envs, np.int64)
+        self._noop = np.full(num_envs, NOOP, np.int8)
+        self._everyone = np.ones(num_envs, bool)
+        self._started = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._start(np.asarray((options or {}).get("reset_mask", self._everyone), bool))
+        self._started = True
+        return self._observations(), {}
+
+    def step(
+        self, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        rewards, terminated = self._decide(self._to_ale(actions), self._everyone)
+        truncated = (self._frames >= MAX_GAME_FRAMES) & ~terminated
+        ended = terminated | truncated
+        info: dict[str, Any] = {}
+        if ended.any():
+            final = np.full(self.num_envs, None, object)
+            for game in np.flatnonzero(ended):
+                final[game] = self._stack[game].copy()
+            info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
+            self._start(ended)
+        return self._observations(), rewards, terminated, truncated, info
+
+    def state_dict(self) -> dict[str, Any]:
+        """Arrays and numbers from which `load_state_dict` continues exactly."""
+        return {
+            "consoles": self.consoles.state_dict(),
+            "stack": self._stack.copy(),
+            "executed": self._executed.copy(),
+            "frames": self._frames.copy(),
+            "rng": self.np_random.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.consoles.load_state_dict(state["consoles"])
+        self._stack[:] = state["stack"]
+        self._screens[:] = self._stack[:, -1]
+        self._executed[:] = state["executed"]
+        self._frames[:] = state["frames"]
+        self.np_random.bit_generator.state = state["rng"]
+        self._started = True
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.consoles.close()
+
+    def _observations(self) -> np.ndarray:
+        return self._stack.copy() if self.copy else self._stack
+
+    def _to_ale(self, actions: np.ndarray) -> np.ndarray:
+        if not self._started or self.closed:
+            raise RuntimeError("step() needs an open env on which reset() has been called")
+        actions, count = np.asarray(actions), len(self._ale_actions)
+        well_formed = actions.shape == (self.num_envs,) and actions.dtype.kind in "iu"
+        if not well_formed or actions.min() < 0 or actions.max() >= count:
+            raise ValueError(f"expected {self.num_envs} integers from 0 to {count - 1}: {actions}")
+        return self._ale_actions[actions]
+
+    def _start(self, which: np.ndarray) -> None:
+        self.consoles.restart(which)
+        self._executed[which], self._frames[which] = NOOP, 0
+        if self.task.course_timing:
+            self._press(np.full(self.num_envs, FIRE, np.int8), self.task.frame_skip * which)
+        else:
+            # At least one frame, since only playing a frame draws one.
+            waits = self.np_random.integers(1, max(self.task.noop_max, 1) + 1, self.num_envs)
+            self._press(self._noop, waits * which)
+        self._stack[which] = self._screens[which, None]
+        for _ in range(COURSE_RANDOM_MOVES if self.task.course_timing else 0):
+            self._decide(self.np_random.choice(self._ale_actions, self.num_envs), which)
+
+    def _decide(self, actions: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rewards, over = self._show(actions, which)
+        if self.task.course_timing:
+            later_rewards, later_over = self._show(self._noop, which & ~over)
+            return rewards + later_rewards, over | later_over
+        return rewards, over
+
+    def _show(self, actions: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Hold the actions for one frame skip, and stack the screens that result."""
+        skip = self.task.frame_skip
+        frames = self.np_random.integers(2, 5, self.num_envs) if self._random_skip else skip
+        outcome = self._press(actions, np.minimum(frames, MAX_GAME_FRAMES - self._frames) * which)
+        if which.all():
+            push_screen(self._stack, self._screens)
+        else:
+            for game in np.flatnonzero(which):
+                push_screen(self._stack[game], self._screens[game])
+        return outcome
+
+    def _press(self, actions: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        plans = hold(actions, frames)
+        if self.task.sticky:
+            plans = make_sticky(plans, self._executed, self.task.sticky, self.np_random)
+            last = plans[np.arange(self.num_envs), frames - 1]
+            self._executed = np.where(frames > 0, last, self._executed)
+        self._frames += frames
+        return self.consoles.play(plans, self._screens)

@@ -1,0 +1,128 @@
+"""What the ROM's field routine would have done, computed without running it.
+
+The routine makes 91 passes of two scanlines, and decides in each whether the paddles and the ball
+are on. It writes those decisions while the beam is moving, so the line on which the ball starts
+depends on where the ball is and on how long the pass took. docs/engine.md has the timeline.
+
+Here `line` counts scanlines from the top of the upper wall: pass k begins line 2k.
+"""
+
+import numpy as np
+
+from pong_pg.envs.preprocessing import AGENT, BALL, OPPONENT
+from pong_pg.support.compiled import helper
+
+# The game's variables.
+PADDLE_READ_NOW = 0x80  # the routine reads one paddle a frame, in turn
+CHARGE_TIME = 0x84
+OPPONENT_SHAPE, AGENT_SHAPE = 0xA5, 0xA6
+OPPONENT_Y, AGENT_Y, BALL_Y = 0xB2, 0xB3, 0xB6
+SMOOTHED_READINGS = 0xBB
+# The video chip's registers. POSITIONS is ours: where the five movable objects were last placed.
+BALL_DELAYED = 0x27
+OPPONENT_HIT, AGENT_HIT, WALL_HIT = 0x32, 0x33, 0x36
+POSITIONS = 0x40
+BALL_POSITION = POSITIONS + 4
+
+PASSES = 91
+FIRST_COUNT = 0x26  # the routine's line counter in pass 0
+FIELD_TOP, FIELD_BOTTOM = 10, 170  # lines between the walls
+OPPONENT_X, AGENT_X, PADDLE_WIDTH = 16, 140, 4
+EARLIEST_BALL_WRITE, PIXELS_PER_CYCLE = 127, 3
+CENTRED_RESISTANCE = 408_823
+
+
+@helper
+def run_field(memory: np.ndarray, agent_resistance: int) -> None:
+    """Leave in memory what the game learns from a frame: a paddle reading and the collisions."""
+    paddle = memory[PADDLE_READ_NOW] & 1
+    resistance = agent_resistance if paddle else CENTRED_RESISTANCE
+    cycles_to_charge = int(1.6 * resistance * 0.01e-6 * 1.19e6)
+    passes = min(PASSES, max(0, (cycles_to_charge - 2449) // 152 + 1))
+    memory[CHARGE_TIME] = FIRST_COUNT + 2 * passes
+    reading = SMOOTHED_READINGS + paddle
+    memory[reading] = (np.int64(memory[reading]) + memory[CHARGE_TIME]) >> 1
+    memory[reading + 2] = (np.int64(memory[reading + 2]) + FIRST_COUNT) >> 1  # unplugged
+
+    memory[OPPONENT_HIT] = memory[AGENT_HIT] = memory[WALL_HIT] = 0
+    first, last = _lines_near_ball(memory)
+    for column in _ball_columns(memory):
+        by_opponent = OPPONENT_X <= column < OPPONENT_X + PADDLE_WIDTH
+        by_agent = AGENT_X <= column < AGENT_X + PADDLE_WIDTH
+        for line in range(first, last):
+            in_wall = not FIELD_TOP <= line < FIELD_BOTTOM
+            if (in_wall or by_opponent or by_agent) and _ball_shows(memory, line, column):
+                if in_wall:
+                    memory[WALL_HIT] = 0x80
+                if by_opponent and _opponent_on(memory, (line - 1) >> 1):
+                    memory[OPPONENT_HIT] = 0x40
+                if by_agent and _agent_on(memory, line >> 1):
+                    memory[AGENT_HIT] = 0x40
+
+
+@helper
+def draw(memory: np.ndarray, screen: np.ndarray) -> None:
+    """The last frame as `preprocessing.pong_screen` gives it: the field's even lines and columns."""
+    for row in range(80):
+        for column in range(80):
+            screen[row, column] = 0
+    for row in range(80):
+        this_pass = row + FIELD_TOP // 2
+        if _opponent_on(memory, this_pass - 1):
+            screen[row, OPPONENT_X // 2] = screen[row, OPPONENT_X // 2 + 1] = OPPONENT
+        if _agent_on(memory, this_pass):
+            screen[row, AGENT_X // 2] = screen[row, AGENT_X // 2 + 1] = AGENT
+    first, last = _lines_near_ball(memory)
+    for column in _ball_columns(memory):
+        for line in range(max(first, FIELD_TOP), min(last, FIELD_BOTTOM)):
+            if (line | column) & 1 == 0 and _ball_shows(memory, line, column):
+                screen[(line - FIELD_TOP) >> 1, column >> 1] = BALL
+
+
+@helper
+def _ball_shows(memory: np.ndarray, line: int, column: int) -> bool:
+    """Whether the ball is switched on as the beam crosses this pixel."""
+    this_pass = line >> 1
+    # A delayed ball follows a pass behind. It changes at the end of a line, past both paddles.
+    if memory[BALL_DELAYED] & 1:
+        return _ball_on(memory, this_pass - 1)
+    # Otherwise it changes in the pass's first line, later by each slow branch taken on the way.
+    still_charging = FIRST_COUNT + 2 * this_pass <= memory[CHARGE_TIME]
+    paddles_off = 2 - _agent_on(memory, this_pass) - _opponent_on(memory, this_pass)
+    written_at = EARLIEST_BALL_WRITE + PIXELS_PER_CYCLE * (2 * still_charging + paddles_off)
+    written = line & 1 == 1 or column >= written_at
+    return _ball_on(memory, this_pass if written else this_pass - 1)
+
+
+@helper
+def _agent_on(memory: np.ndarray, this_pass: int) -> bool:
+    return _covers(this_pass, 0, memory[AGENT_Y], memory[AGENT_SHAPE])
+
+
+@helper
+def _opponent_on(memory: np.ndarray, this_pass: int) -> bool:
+    return _covers(this_pass, 2, memory[OPPONENT_Y], memory[OPPONENT_SHAPE])
+
+
+@helper
+def _ball_on(memory: np.ndarray, this_pass: int) -> bool:
+    return _covers(this_pass, 2, memory[BALL_Y], np.uint8(0xFC))
+
+
+@helper
+def _covers(this_pass: int, ahead: int, y: np.uint8, shape: np.uint8) -> bool:
+    """An object is on while the line counter, less its y, has none of its shape's bits."""
+    distance = FIRST_COUNT + 2 * this_pass + ahead - np.int64(y)
+    return 0 <= this_pass < PASSES and bool(distance & np.int64(shape) == 0)
+
+
+@helper
+def _lines_near_ball(memory: np.ndarray) -> tuple[int, int]:
+    top = np.int64(memory[BALL_Y]) - FIRST_COUNT - 2
+    return max(top, 0), min(top + 8, 2 * PASSES)
+
+
+@helper
+def _ball_columns(memory: np.ndarray) -> tuple[int, int]:
+    left = np.int64(memory[BALL_POSITION]) - 49
+    return left % 160, (left + 1) % 160

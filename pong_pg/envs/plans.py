@@ -1,0 +1,47 @@
+"""The interface between the vector env, which draws everything random, and an emulator.
+
+A plan is one game's ALE action for each coming frame, padded with IDLE. Emulators only follow
+plans, so neither the engine nor the number of workers can change a result.
+"""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+IDLE = -1
+NOOP, FIRE = 0, 1
+
+
+class Consoles(Protocol):
+    """A fixed number of games."""
+
+    def restart(self, which: np.ndarray) -> None:
+        """Start the games in this boolean mask anew."""
+
+    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Follow int8 `plans` (games, frames), stopping at a game's end.
+
+        Writes each last frame, preprocessed, to `screens`, and returns the rewards and which
+        games ended. A game with an empty plan, and its screen, are left alone.
+        """
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def hold(actions: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """Plans that hold each game's action for its number of frames."""
+    running = np.arange(max(frames.max(), 1)) < frames[:, None]
+    return np.where(running, actions[:, None], np.int8(IDLE))
+
+
+def make_sticky(
+    plans: np.ndarray, previous: np.ndarray, chance: float, rng: np.random.Generator
+) -> np.ndarray:
+    """ALE's sticky actions: each frame repeats the frame before it with this chance."""
+    # A plan holds one action, so once that gets through, repeating it changes nothing.
+    stuck = np.logical_and.accumulate(rng.random(plans.shape) < chance, axis=1)
+    return np.where(stuck & (plans != IDLE), previous[:, None], plans)

@@ -1,0 +1,52 @@
+"""From the emulator's 210x160 picture to the small screen that a policy sees."""
+
+import numpy as np
+
+FIELD = (slice(34, 194, 2), slice(0, 160, 2))  # between the walls, every second row and column
+PONG_SIZE, ATARI_SIZE = 80, 84
+
+# Pong's three colours become three evenly spaced greys, on a background of 0.
+OPPONENT, AGENT, BALL = 85, 170, 255
+# The game shows other colours on the reset frame and the next, so each grey has two sources.
+_GREY_OF_RGB = {
+    (213, 130, 74): OPPONENT,
+    (210, 182, 86): OPPONENT,
+    (92, 186, 92): AGENT,
+    (101, 111, 228): AGENT,
+}
+_GREY_OF_PALETTE_INDEX = np.full(256, BALL, np.uint8)
+_GREY_OF_PALETTE_INDEX[[56, 250, 200, 138]] = OPPONENT, OPPONENT, AGENT, AGENT
+# The background is read from the frame: beside the score, where nothing is ever drawn.
+_BACKGROUND_PIXEL = (22, 80)
+
+
+def pong_screen(frame: np.ndarray) -> np.ndarray:
+    """An RGB frame, cropped to the field, halved, and without its background: (80, 80) uint8."""
+    field, background = frame[FIELD], frame[_BACKGROUND_PIXEL]
+    screen = np.zeros((PONG_SIZE, PONG_SIZE), np.uint8)
+    # Red alone tells every colour of the game from its background.
+    lit = np.nonzero(field[..., 0] != background[0])
+    screen[lit] = [_GREY_OF_RGB.get(tuple(colour), BALL) for colour in field[lit].tolist()]
+    return screen
+
+
+def pong_screen_from_palette(frame: np.ndarray) -> np.ndarray:
+    """`pong_screen` for ALE's frame of palette indices, which is quicker to get than RGB."""
+    field = frame[FIELD]
+    return _GREY_OF_PALETTE_INDEX.take(field) * (field != frame[_BACKGROUND_PIXEL])
+
+
+def atari_screen(frame: np.ndarray, frame_before: np.ndarray) -> np.ndarray:
+    """The standard 84x84 grey screen. Taking two frames' maximum undoes sprite flicker."""
+    import cv2  # slow to import, and Pong does without it
+
+    grey = np.maximum(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (frame, frame_before)))
+    return cv2.resize(grey, (ATARI_SIZE, ATARI_SIZE), interpolation=cv2.INTER_AREA)
+
+
+def push_screen(stack: np.ndarray, screen: np.ndarray | None = None) -> None:
+    """Shift a stack (..., frames, height, width), oldest first, and put `screen` last."""
+    for frame in range(stack.shape[-3] - 1):
+        stack[..., frame, :, :] = stack[..., frame + 1, :, :]
+    if screen is not None:
+        stack[..., -1, :, :] = screen

@@ -1,0 +1,27 @@
+"""The two errors that are meant for users, whose messages name the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A setting or file cannot be used. Raised before any work is done."""
+
+
+class RunError(RuntimeError):
+    """Work that had started cannot go on."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.4)
+    hint = f" Did you mean '{by_lower[close[0]]}'?" if close else ""
+    listing = f" Choices: {', '.join(by_lower.values())}." if len(by_lower) <= 16 else ""
+    return InputError(f"unknown {what} {name!r}.{hint}{listing}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return type(error).__name__ + (f": {lines[0][:200]}" if lines else "")

@@ -1,0 +1,160 @@
+"""An object that lives in another process.
+
+`multiprocessing` would import the caller's script again on macOS and Windows, which breaks
+scripts without a main guard. These workers start from this module instead, and end when their
+parent does, because their input closes.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import IO, Any
+
+from pong_pg.support.errors import InputError, RunError
+
+DEFAULT_PATIENCE = 60.0
+_CLOSED = object()
+
+
+class WorkerError(RunError):
+    """A worker raised an error, died or stopped answering."""
+
+
+def available_cores() -> int:
+    """The cores that this process may use, which can be fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def split_evenly(count: int, parts: int) -> list[slice]:
+    """At most `parts` consecutive, non-empty slices that cover range(count)."""
+    parts = max(1, min(parts, count))
+    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+
+
+class Worker:
+    """Builds `factory(*arguments)` in a new process; `send` calls a method, `receive` waits.
+
+    `factory` must be importable. `patience` is the seconds to wait for an answer; None is for ever.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        *arguments: Any,
+        patience: float | None = DEFAULT_PATIENCE,
+    ) -> None:
+        self.patience = patience
+        start = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as w; w.serve()"
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", start, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            # Workers fill the cores already; a BLAS pool in each would only fight for them.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            # Ctrl-C is for the parent, which still needs its workers to save their state.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        reader = threading.Thread(target=_read, args=(self.process.stdout, self._answers))
+        reader.daemon = True
+        reader.start()
+        self._finalizer = weakref.finalize(self, _end, self.process)
+        self._write((factory, arguments))
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._write((method, arguments))
+
+    def receive(self) -> Any:
+        try:
+            answer = self._answers.get(timeout=self.patience)
+        except queue.Empty:
+            self.close()
+            raise WorkerError(f"a worker gave no answer for {self.patience:g} seconds") from None
+        if answer is _CLOSED:
+            self._answers.put(_CLOSED)
+            self.close()
+            raise WorkerError(f"a worker died (exit status {self.process.returncode})")
+        outcome, value, trace = answer
+        if outcome == "ok":
+            return value
+        error = InputError(value) if outcome == "bad input" else WorkerError(value)
+        error.add_note(trace)
+        raise error
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self.send(method, *arguments)
+        return self.receive()
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _write(self, message: object) -> None:
+        assert self.process.stdin is not None
+        # A dead worker is reported by `receive`, with its own last error if it had one.
+        with contextlib.suppress(OSError, ValueError):
+            self.process.stdin.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+            self.process.stdin.flush()
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    process.wait()
+    assert process.stdin is not None
+    with contextlib.suppress(OSError):
+        process.stdin.close()
+
+
+def _read(stream: IO[bytes], messages: "queue.SimpleQueue[Any]") -> None:
+    try:
+        with stream, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                messages.put(pickle.load(stream))
+    finally:
+        messages.put(_CLOSED)
+
+
+def serve() -> None:
+    """The worker's side: build the object, then answer calls until the input closes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # stray prints must not land among the answers
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            _read(os.fdopen(os.dup(0), "rb"), requests)
+        except Exception:
+            traceback.print_exc()
+        os._exit(0)  # even in the middle of a long call: nobody is left to answer
+
+    threading.Thread(target=listen, daemon=True).start()
+    served = None
+    while (request := requests.get()) is not _CLOSED:
+        target, arguments = request
+        try:
+            if callable(target):
+                served = target(*arguments)
+                continue
+            answer = pickle.dumps(("ok", getattr(served, target)(*arguments), ""))
+        except InputError as error:
+            answer = pickle.dumps(("bad input", str(error), traceback.format_exc()))
+        except Exception as error:
+            message = f"a worker failed with {type(error).__name__}: {error}"
+            answer = pickle.dumps(("failed", message, traceback.format_exc()))
+        try:
+            answers.write(answer)
+            answers.flush()
+        except OSError:
+            break
+    threading.Event().wait()  # `listen` ends the process
