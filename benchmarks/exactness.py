@@ -1,6 +1,6 @@
 """Compare the fast engine with ALE on every frame: screen, game RAM, reward and game end.
 
-    python -m benchmarks.exactness [--frames 20000000] [--play random scripted trained sweep]
+python -m benchmarks.exactness [--frames 20000000] [--play random scripted trained sweep]
 """
 
 import argparse
@@ -18,9 +18,10 @@ from pong_pg.envs.engine.check import ALE_ACTIONS, GAME_RAM, pong_rom
 from pong_pg.envs.engine.consoles import FastConsoles
 from pong_pg.envs.engine.sweep import placings, sweep
 from pong_pg.envs.plans import IDLE
+from pong_pg.envs.preprocessing import push_screen
 from pong_pg.envs.task import Task
 
-GAMES = 32
+GAMES = 16
 FRAMES_PER_ROUND = 500_000
 PLAYERS = ("random", "scripted", "trained")
 Player = Callable[[np.ndarray], np.ndarray]
@@ -42,8 +43,9 @@ class CheckedConsoles(FastConsoles):
         super().restart(which)
         self.real.restart(which)
 
-    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        total, ended, real_screens = np.zeros(len(plans)), np.zeros(len(plans), bool), screens.copy()
+    def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        total, ended = np.zeros(len(plans)), np.zeros(len(plans), bool)
+        screens, real_screens = np.zeros((2, len(plans), 1, *stacks.shape[2:]), np.uint8)
         for actions in plans.T:
             frame = np.where(ended, np.int8(IDLE), actions)[:, None]
             rewards, over = super().play(frame, screens)
@@ -59,6 +61,8 @@ class CheckedConsoles(FastConsoles):
                     raise EnginesDiffer(f"{name} differs after {self.frames:,} frames")
             total, ended = total + rewards, ended | over
             self.frames += int((frame != IDLE).sum())
+        for game in np.flatnonzero(plans[:, 0] != IDLE):
+            push_screen(stacks[game], screens[game, 0])
         self.games += int(ended.sum())
         return total, ended
 
@@ -111,7 +115,7 @@ def tasks_for(player: str) -> list[Task]:
         stack = load_policy(SHIPPED_POLICY).task.frame_stack
         return [Task(sticky=sticky, frame_stack=stack) for sticky in (0.25, 0.0)]
     options = product((0.0, 0.25), ("all", "three", "two"))
-    tasks = [Task(sticky=sticky, actions=actions) for sticky, actions in options]
+    tasks = [Task(sticky=sticky, actions=actions, frame_stack=1) for sticky, actions in options]
     return [*tasks, Task("Pong-v4", actions="all"), Task(actions="two", course_timing=True)]
 
 

@@ -7,7 +7,7 @@ from ale_py import ALEInterface, ALEState, LoggerMode
 from ale_py.roms import get_rom_path
 
 from pong_pg.envs.plans import IDLE
-from pong_pg.envs.preprocessing import atari_screen, pong_screen_from_palette
+from pong_pg.envs.preprocessing import atari_screen, pong_screen_from_palette, push_screen
 from pong_pg.envs.task import Task
 from pong_pg.support.errors import InputError
 from pong_pg.support.workers import Worker, split_evenly
@@ -53,7 +53,7 @@ class AleConsoles:
             else:
                 self.emulators[game].restoreState(self._start)
 
-    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
         for game, (ale, plan) in enumerate(zip(self.emulators, plans.tolist(), strict=True)):
             actions = [action for action in plan if action != IDLE]
@@ -66,11 +66,15 @@ class AleConsoles:
                     before = ale.getScreenRGB()
             rewards[game], over[game] = reward, ale.game_over(with_truncation=False)
             if self._is_pong:
-                screens[game] = pong_screen_from_palette(ale.getScreen())
+                screen = pong_screen_from_palette(ale.getScreen())
             else:
                 last = ale.getScreenRGB()
-                screens[game] = atari_screen(last, last if before is None else before)
+                screen = atari_screen(last, last if before is None else before)
+            push_screen(stacks[game], screen)
         return rewards, over
+
+    def lives(self) -> np.ndarray:
+        return np.array([ale.lives() for ale in self.emulators])
 
     def state_dict(self) -> dict[str, Any]:
         states = (ale.cloneState(include_rng=True).serialize() for ale in self.emulators)
@@ -85,11 +89,11 @@ class AleConsoles:
 
 
 class _RemoteShare(AleConsoles):
-    """A worker's games. It cannot write into its parent's screens, so it returns them."""
+    """A worker's games. It cannot write to its parent's stacks, so it returns the screens."""
 
     def play_and_show(self, plans: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
-        screens = np.zeros(shape, np.uint8)
-        return (*self.play(plans, screens), screens)
+        screens = np.zeros((len(plans), 1, *shape), np.uint8)
+        return (*self.play(plans, screens), screens[:, 0])
 
 
 class ParallelAleConsoles:
@@ -108,17 +112,20 @@ class ParallelAleConsoles:
         for worker in self.workers:
             worker.receive()
 
-    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
         for worker, share in self._remote:
-            worker.send("play_and_show", plans[share], screens[share].shape)
+            worker.send("play_and_show", plans[share], stacks.shape[2:])
         own = self._own_share
-        rewards[own], over[own] = self._own.play(plans[own], screens[own])
+        rewards[own], over[own] = self._own.play(plans[own], stacks[own])
         for worker, share in self._remote:
             rewards[share], over[share], shown = worker.receive()
-            played = plans[share, 0] != IDLE
-            screens[share][played] = shown[played]
+            for game in np.flatnonzero(plans[share, 0] != IDLE):
+                push_screen(stacks[share][game], shown[game])
         return rewards, over
+
+    def lives(self) -> np.ndarray:
+        return np.concatenate([self._own.lives(), *(w.call("lives") for w in self.workers)])
 
     def state_dict(self) -> dict[str, Any]:
         parts = [self._own.state_dict(), *(worker.call("state_dict") for worker in self.workers)]

@@ -8,7 +8,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from pong_pg.envs.plans import FIRE, NOOP, Consoles, hold, make_sticky
-from pong_pg.envs.preprocessing import ATARI_SIZE, PONG_SIZE, push_screen
 from pong_pg.envs.task import MAX_GAME_FRAMES, Task
 
 COURSE_RANDOM_MOVES = 5
@@ -17,6 +16,7 @@ COURSE_RANDOM_MOVES = 5
 class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
     """Games that restart in the step that ends them, with the last screens in info["final_obs"].
 
+    info["point"] marks the end of a point of Pong, or of a life in other games.
     `ale_actions` holds ALE's number for each action. With `copy=False` the observations are one
     array that the next step overwrites.
     """
@@ -33,17 +33,17 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         self.task, self.consoles, self.engine = task, consoles, engine
         self.num_envs, self.copy = num_envs, copy
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        size = PONG_SIZE if task.family == "pong" else ATARI_SIZE
-        self.single_observation_space = Box(0, 255, (task.frame_stack, size, size), np.uint8)
+        self.single_observation_space = Box(0, 255, task.screen_stack_shape, np.uint8)
         self.single_action_space = Discrete(len(ale_actions))
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._ale_actions = np.array(ale_actions, np.int8)
         self._random_skip = task.atari.env_frame_skip is None
-        self._screens = np.zeros((num_envs, size, size), np.uint8)
-        self._stack = np.zeros((num_envs, task.frame_stack, size, size), np.uint8)
+        self._stack = np.zeros((num_envs, *task.screen_stack_shape), np.uint8)
         self._executed = np.zeros(num_envs, np.int8)  # each game's action on its last frame
         self._frames = np.zeros(num_envs, np.int64)
+        self._is_pong = task.family == "pong"
+        self._lives = np.zeros(num_envs, np.int64)
         self._noop = np.full(num_envs, NOOP, np.int8)
         self._everyone = np.ones(num_envs, bool)
         self._started = False
@@ -62,12 +62,17 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         rewards, terminated = self._decide(self._to_ale(actions), self._everyone)
         truncated = (self._frames >= MAX_GAME_FRAMES) & ~terminated
         ended = terminated | truncated
-        info: dict[str, Any] = {}
+        info: dict[str, Any] = {"point": self._points(rewards), "_point": self._everyone}
         if ended.any():
             final = np.full(self.num_envs, None, object)
             for game in np.flatnonzero(ended):
                 final[game] = self._stack[game].copy()
-            info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
+            info |= {
+                "final_obs": final,
+                "_final_obs": ended,
+                "final_info": {},
+                "_final_info": ended,
+            }
             self._start(ended)
         return self._observations(), rewards, terminated, truncated, info
 
@@ -78,20 +83,27 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             "stack": self._stack.copy(),
             "executed": self._executed.copy(),
             "frames": self._frames.copy(),
+            "lives": self._lives.copy(),
             "rng": self.np_random.bit_generator.state,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.consoles.load_state_dict(state["consoles"])
         self._stack[:] = state["stack"]
-        self._screens[:] = self._stack[:, -1]
         self._executed[:] = state["executed"]
         self._frames[:] = state["frames"]
+        self._lives[:] = state["lives"]
         self.np_random.bit_generator.state = state["rng"]
         self._started = True
 
     def close_extras(self, **kwargs: Any) -> None:
         self.consoles.close()
+
+    def _points(self, rewards: np.ndarray) -> np.ndarray:
+        if self._is_pong:
+            return np.asarray(rewards != 0)
+        before, self._lives = self._lives, self.consoles.lives()
+        return self._lives < before
 
     def _observations(self) -> np.ndarray:
         return self._stack.copy() if self.copy else self._stack
@@ -107,14 +119,14 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
 
     def _start(self, which: np.ndarray) -> None:
         self.consoles.restart(which)
-        self._executed[which], self._frames[which] = NOOP, 0
+        self._executed[which], self._frames[which], self._lives[which] = NOOP, 0, 0
         if self.task.course_timing:
             self._press(np.full(self.num_envs, FIRE, np.int8), self.task.frame_skip * which)
         else:
             # At least one frame, since only playing a frame draws one.
             waits = self.np_random.integers(1, max(self.task.noop_max, 1) + 1, self.num_envs)
             self._press(self._noop, waits * which)
-        self._stack[which] = self._screens[which, None]
+        self._stack[which] = self._stack[which, -1:]
         for _ in range(COURSE_RANDOM_MOVES if self.task.course_timing else 0):
             self._decide(self.np_random.choice(self._ale_actions, self.num_envs), which)
 
@@ -129,13 +141,7 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         """Hold the actions for one frame skip, and stack the screens that result."""
         skip = self.task.frame_skip
         frames = self.np_random.integers(2, 5, self.num_envs) if self._random_skip else skip
-        outcome = self._press(actions, np.minimum(frames, MAX_GAME_FRAMES - self._frames) * which)
-        if which.all():
-            push_screen(self._stack, self._screens)
-        else:
-            for game in np.flatnonzero(which):
-                push_screen(self._stack[game], self._screens[game])
-        return outcome
+        return self._press(actions, np.minimum(frames, MAX_GAME_FRAMES - self._frames) * which)
 
     def _press(self, actions: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         plans = hold(actions, frames)
@@ -144,4 +150,4 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             last = plans[np.arange(self.num_envs), frames - 1]
             self._executed = np.where(frames > 0, last, self._executed)
         self._frames += frames
-        return self.consoles.play(plans, self._screens)
+        return self.consoles.play(plans, self._stack)

@@ -18,12 +18,15 @@ class Consoles(Protocol):
     def restart(self, which: np.ndarray) -> None:
         """Start the games in this boolean mask anew."""
 
-    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Follow int8 `plans` (games, frames), stopping at a game's end.
 
-        Writes each last frame, preprocessed, to `screens`, and returns the rewards and which
-        games ended. A game with an empty plan, and its screen, are left alone.
+        Pushes each last frame, preprocessed, on the contiguous `stacks` (games, frames, height,
+        width), and returns the rewards and which games ended. A game with an empty plan, and its
+        stack, are left alone.
         """
+
+    def lives(self) -> np.ndarray: ...
 
     def state_dict(self) -> dict[str, Any]: ...
 

@@ -1,5 +1,7 @@
 """From the emulator's 210x160 picture to the small screen that a policy sees."""
 
+from functools import cache
+
 import numpy as np
 
 FIELD = (slice(34, 194, 2), slice(0, 160, 2))  # between the walls, every second row and column
@@ -14,8 +16,7 @@ _GREY_OF_RGB = {
     (92, 186, 92): AGENT,
     (101, 111, 228): AGENT,
 }
-_GREY_OF_PALETTE_INDEX = np.full(256, BALL, np.uint8)
-_GREY_OF_PALETTE_INDEX[[56, 250, 200, 138]] = OPPONENT, OPPONENT, AGENT, AGENT
+_GREY_OF_PALETTE_INDEX = {56: OPPONENT, 250: OPPONENT, 200: AGENT, 138: AGENT}
 # The background is read from the frame: beside the score, where nothing is ever drawn.
 _BACKGROUND_PIXEL = (22, 80)
 
@@ -32,8 +33,13 @@ def pong_screen(frame: np.ndarray) -> np.ndarray:
 
 def pong_screen_from_palette(frame: np.ndarray) -> np.ndarray:
     """`pong_screen` for ALE's frame of palette indices, which is quicker to get than RGB."""
-    field = frame[FIELD]
-    return _GREY_OF_PALETTE_INDEX.take(field) * (field != frame[_BACKGROUND_PIXEL])
+    greys = frame[FIELD].tobytes().translate(_palette(int(frame[_BACKGROUND_PIXEL])))
+    return np.frombuffer(greys, np.uint8).reshape(PONG_SIZE, PONG_SIZE)
+
+
+@cache
+def _palette(background: int) -> bytes:
+    return bytes(0 if i == background else _GREY_OF_PALETTE_INDEX.get(i, BALL) for i in range(256))
 
 
 def atari_screen(frame: np.ndarray, frame_before: np.ndarray) -> np.ndarray:
@@ -44,9 +50,7 @@ def atari_screen(frame: np.ndarray, frame_before: np.ndarray) -> np.ndarray:
     return cv2.resize(grey, (ATARI_SIZE, ATARI_SIZE), interpolation=cv2.INTER_AREA)
 
 
-def push_screen(stack: np.ndarray, screen: np.ndarray | None = None) -> None:
-    """Shift a stack (..., frames, height, width), oldest first, and put `screen` last."""
-    for frame in range(stack.shape[-3] - 1):
-        stack[..., frame, :, :] = stack[..., frame + 1, :, :]
-    if screen is not None:
-        stack[..., -1, :, :] = screen
+def push_screen(stack: np.ndarray, screen: np.ndarray) -> None:
+    """Drop the oldest screen of a stack (frames, height, width), and put `screen` last."""
+    stack[:-1] = stack[1:]
+    stack[-1] = screen

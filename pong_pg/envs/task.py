@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
+
+from pong_pg.envs.preprocessing import ATARI_SIZE, PONG_SIZE
 
 Family = Literal["pong", "atari", "vector"]
 ActionSet = Literal["two", "three", "all"]
@@ -53,6 +56,7 @@ def stock_name(game: str) -> str:
     return game.title().replace("_", "")
 
 
+@cache
 def _games() -> dict[str, str]:
     from ale_py.roms import get_all_rom_ids
 
@@ -83,6 +87,11 @@ class Task:
         atari = parse_atari_id(self.env)
         assert atari is not None, f"{self.env} is no Atari game"
         return atari
+
+    @property
+    def screen_stack_shape(self) -> tuple[int, int, int]:
+        size = PONG_SIZE if self.family == "pong" else ATARI_SIZE
+        return self.frame_stack, size, size
 
     def stock_actions(self, count: int) -> tuple[int, ...]:
         """The stock environment's action, out of `count`, for each of the policy's."""

@@ -1,10 +1,9 @@
 """Builds the vector env for a task, on the fast engine where that is exact."""
 
 import logging
-from functools import cache
-from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
+from ale_py import ALEInterface
 from gymnasium.vector import VectorEnv
 
 from pong_pg.envs.ale import ParallelAleConsoles, open_ale
@@ -25,11 +24,13 @@ def build_envs(
     """`num_envs` games on `workers` processes or threads; 0 is one for each core."""
     if engine not in get_args(Engine):
         raise unknown("engine", engine, get_args(Engine))
-    chosen = choose_engine(task, engine)
     if task.family == "vector":
+        if engine != "auto":
+            raise InputError(f"--engine {engine} is for Atari games, not {task.env}. Leave it out.")
         return make_gym_vec(task.env, num_envs)
+    ale = open_ale(task)
+    chosen = _choose_engine(task, engine, ale)
     workers = workers or available_cores()
-    ale = open_ale(task) if chosen == "ale" else _plain_pong()
     offered = [action.value for action in ale.getMinimalActionSet()]
     actions = [offered[action] for action in task.stock_actions(len(offered))]
     consoles: Consoles
@@ -44,40 +45,25 @@ def build_envs(
     return AtariVectorEnv(task, consoles, chosen, actions, num_envs, copy)
 
 
-def choose_engine(task: Task, wanted: Engine) -> Literal["fast", "ale"]:
-    obstacle = None if wanted == "ale" else _obstacle_to_fast(task)
+def _choose_engine(task: Task, wanted: Engine, ale: ALEInterface) -> Literal["fast", "ale"]:
+    obstacle = None if wanted == "ale" else _obstacle_to_fast(task, ale)
     if obstacle and wanted == "fast":
         raise InputError(f"the fast engine cannot be used: {obstacle}. Use --engine auto.")
-    if obstacle and task.family != "vector":
+    if obstacle:
         log.info("Using ALE rather than the fast engine: %s.", obstacle)
     return "ale" if obstacle or wanted == "ale" else "fast"
 
 
-def _obstacle_to_fast(task: Task) -> str | None:
+def _obstacle_to_fast(task: Task, ale: ALEInterface) -> str | None:
     if task.family != "pong":
         return "it runs Pong only"
     if task.mode or task.difficulty:
         return "it covers mode 0 and difficulty 0 only"
-    return _check_fast_engine()
-
-
-@cache
-def _check_fast_engine() -> str | None:
-    if find_spec("numba") is None:
-        return "numba is not installed"
     try:
         from pong_pg.envs.engine import check, console
     except ImportError as error:
-        return f"numba does not load ({first_line(error)})"
+        return f"numba is missing or does not load ({first_line(error)})"
     if not console.is_known_rom(check.pong_rom()):
         return "this is another Pong ROM than the one it was made for"
-    ale = _plain_pong()
-    ale.reset_game()
     difference = check.quick_check(ale)
     return difference and f"it differs from this version of ALE in {difference}"
-
-
-@cache
-def _plain_pong() -> Any:
-    """One emulator for all the start-up questions, since loading a ROM is slow."""
-    return open_ale(Task())

@@ -1,4 +1,4 @@
-"""The two errors that are meant for users, whose messages name the cause and the fix."""
+"""The errors that are meant for users, whose messages name the cause and the fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work that had started cannot go on."""
+
+
+class Diverged(RunError):
+    """The loss or its gradient stopped being a number."""
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:

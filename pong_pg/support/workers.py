@@ -70,12 +70,26 @@ class Worker:
         reader.daemon = True
         reader.start()
         self._finalizer = weakref.finalize(self, _end, self.process)
-        self._write((factory, arguments))
+        self._calls = 0
+        self._write((0, factory, arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
-        self._write((method, arguments))
+        self._calls += 1
+        self._write((self._calls, method, arguments))
 
     def receive(self) -> Any:
+        """The answer to the last `send`. Any left over from an interrupted call are dropped."""
+        while True:
+            call, outcome, value, trace = self._next_answer()
+            if call in (0, self._calls):  # 0 answers only if the object could not be built
+                break
+        if outcome == "ok":
+            return value
+        error = InputError(value) if outcome == "bad input" else WorkerError(value)
+        error.add_note(trace)
+        raise error
+
+    def _next_answer(self) -> Any:
         try:
             answer = self._answers.get(timeout=self.patience)
         except queue.Empty:
@@ -85,12 +99,7 @@ class Worker:
             self._answers.put(_CLOSED)
             self.close()
             raise WorkerError(f"a worker died (exit status {self.process.returncode})")
-        outcome, value, trace = answer
-        if outcome == "ok":
-            return value
-        error = InputError(value) if outcome == "bad input" else WorkerError(value)
-        error.add_note(trace)
-        raise error
+        return answer
 
     def call(self, method: str, *arguments: Any) -> Any:
         self.send(method, *arguments)
@@ -141,17 +150,17 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     served = None
     while (request := requests.get()) is not _CLOSED:
-        target, arguments = request
+        call, target, arguments = request
         try:
             if callable(target):
                 served = target(*arguments)
                 continue
-            answer = pickle.dumps(("ok", getattr(served, target)(*arguments), ""))
+            answer = pickle.dumps((call, "ok", getattr(served, target)(*arguments), ""))
         except InputError as error:
-            answer = pickle.dumps(("bad input", str(error), traceback.format_exc()))
+            answer = pickle.dumps((call, "bad input", str(error), traceback.format_exc()))
         except Exception as error:
             message = f"a worker failed with {type(error).__name__}: {error}"
-            answer = pickle.dumps(("failed", message, traceback.format_exc()))
+            answer = pickle.dumps((call, "failed", message, traceback.format_exc()))
         try:
             answers.write(answer)
             answers.flush()

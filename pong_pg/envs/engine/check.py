@@ -26,7 +26,7 @@ class Twins:
     def __init__(self, ale: ALEInterface) -> None:
         self.ale = ale
         self.fast = FastConsoles(pong_rom(), ale.getRAM(), count=1, threads=1)
-        self.screens = np.zeros((1, PONG_SIZE, PONG_SIZE), np.uint8)
+        self.screens = np.zeros((1, 1, PONG_SIZE, PONG_SIZE), np.uint8)
         self.over = False
 
     @property
@@ -50,7 +50,7 @@ class Twins:
         wrong = GAME_RAM[self.memory[GAME_RAM] != self.ale.getRAM()[GAME_RAM - console.RAM]]
         if wrong.size:
             return f"RAM at {wrong[0]:#x}"
-        if not np.array_equal(self.screens[0], pong_screen_from_palette(self.ale.getScreen())):
+        if not np.array_equal(self.screens[0, 0], pong_screen_from_palette(self.ale.getScreen())):
             return "the screen"
         return None if (reward, self.over) == (rewards[0], over[0]) else "the reward or the end"
 

@@ -60,11 +60,11 @@ def play(
     states: np.ndarray,
     resistances: np.ndarray,
     plans: np.ndarray,
-    screens: np.ndarray,
+    stacks: np.ndarray,
     rewards: np.ndarray,
     over: np.ndarray,
 ) -> None:
-    """Take each game through its plan, in `memory`, and draw its last frame."""
+    """Take each game through its plan, in `memory`, and push its last frame on its stack."""
     for game in range(len(plans)):
         if plans[game, 0] == IDLE:
             continue
@@ -82,7 +82,8 @@ def play(
                 raise RuntimeError("the game ran an instruction that the fast engine lacks")
             over[game] = max(memory[OPPONENT_SCORE], memory[AGENT_SCORE]) == WINNING_SCORE
         rewards[game] = _lead(memory) - lead
-        display.draw(memory, screens[game])
+        _make_room(stacks[game])
+        display.draw(memory, stacks[game, -1])
         for address in range(STATE_SIZE):
             state[address] = memory[address]
 
@@ -92,6 +93,18 @@ def _run_frame(program: np.ndarray, memory: np.ndarray, resistance: int) -> bool
     reached_field = cpu.run(program, memory, np.int64(BEFORE_FIELD))
     display.run_field(memory, resistance)
     return reached_field and cpu.run(program, memory, np.int64(AFTER_FIELD))
+
+
+@helper
+def _make_room(stack: np.ndarray) -> None:
+    """Shift a frame stack by one, and blank its newest screen."""
+    for frame in range(len(stack) - 1):
+        older, newer = stack[frame], stack[frame + 1]
+        for pixel in range(len(older)):
+            older[pixel] = newer[pixel]
+    newest = stack[-1]
+    for pixel in range(len(newest)):
+        newest[pixel] = 0
 
 
 @helper

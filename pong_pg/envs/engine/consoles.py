@@ -30,9 +30,10 @@ class FastConsoles:
         self.states[which] = self._start
         self.resistances[which] = CENTRED_RESISTANCE
 
-    def play(self, plans: np.ndarray, screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
-        arrays = (self.states, self.resistances, plans, screens, rewards, over)
+        flat_stacks = stacks.reshape(*stacks.shape[:2], -1)
+        arrays = (self.states, self.resistances, plans, flat_stacks, rewards, over)
 
         def play_share(share: slice, memory: np.ndarray) -> None:
             console.play(self._program, memory, *(array[share] for array in arrays))
@@ -42,6 +43,9 @@ class FastConsoles:
         for other in others:
             other.result()
         return rewards, over
+
+    def lives(self) -> np.ndarray:
+        return np.zeros(len(self.states), np.int64)
 
     def state_dict(self) -> dict[str, Any]:
         return {"states": self.states.copy(), "resistances": self.resistances.copy()}

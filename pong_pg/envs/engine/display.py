@@ -9,7 +9,7 @@ Here `line` counts scanlines from the top of the upper wall: pass k begins line 
 
 import numpy as np
 
-from pong_pg.envs.preprocessing import AGENT, BALL, OPPONENT
+from pong_pg.envs.preprocessing import AGENT, BALL, OPPONENT, PONG_SIZE
 from pong_pg.support.compiled import helper
 
 # The game's variables.
@@ -62,21 +62,20 @@ def run_field(memory: np.ndarray, agent_resistance: int) -> None:
 
 @helper
 def draw(memory: np.ndarray, screen: np.ndarray) -> None:
-    """The last frame as `preprocessing.pong_screen` gives it: the field's even lines and columns."""
-    for row in range(80):
-        for column in range(80):
-            screen[row, column] = 0
-    for row in range(80):
+    """Paint the last frame on a blank, flat screen, as `preprocessing.pong_screen` gives it."""
+    for row in range(PONG_SIZE):
         this_pass = row + FIELD_TOP // 2
         if _opponent_on(memory, this_pass - 1):
-            screen[row, OPPONENT_X // 2] = screen[row, OPPONENT_X // 2 + 1] = OPPONENT
+            left = row * PONG_SIZE + OPPONENT_X // 2
+            screen[left] = screen[left + 1] = OPPONENT
         if _agent_on(memory, this_pass):
-            screen[row, AGENT_X // 2] = screen[row, AGENT_X // 2 + 1] = AGENT
+            left = row * PONG_SIZE + AGENT_X // 2
+            screen[left] = screen[left + 1] = AGENT
     first, last = _lines_near_ball(memory)
     for column in _ball_columns(memory):
         for line in range(max(first, FIELD_TOP), min(last, FIELD_BOTTOM)):
             if (line | column) & 1 == 0 and _ball_shows(memory, line, column):
-                screen[(line - FIELD_TOP) >> 1, column >> 1] = BALL
+                screen[(line - FIELD_TOP) // 2 * PONG_SIZE + column // 2] = BALL
 
 
 @helper

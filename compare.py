@@ -1,0 +1,8 @@
+"""Run `python compare.py --help`."""
+
+import sys
+
+from pong_pg.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["compare", *sys.argv[1:]]))

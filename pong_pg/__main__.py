@@ -1,0 +1,5 @@
+import sys
+
+from pong_pg.cli.main import main
+
+sys.exit(main())

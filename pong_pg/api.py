@@ -1,0 +1,29 @@
+"""The public functions that are no more than a front for something deeper."""
+
+from typing import Any
+
+from pong_pg.envs.task import Task
+from pong_pg.envs.vector import AnyVectorEnv, build_envs
+from pong_pg.settings.config import Config
+from pong_pg.settings.values import canonical
+from pong_pg.support.errors import unknown
+
+
+def make_vec(
+    num_envs: int = 64,
+    *,
+    env: str = "Pong",
+    engine: str = "auto",
+    workers: int = 0,
+    **rules: Any,
+) -> AnyVectorEnv:
+    """A Gymnasium vector env, with same-step autoreset.
+
+    `rules` are sticky, frame_skip, frame_stack, actions, noop_max, course_timing, mode and
+    difficulty, as in train.py.
+    """
+    for name in rules:
+        if canonical(name) not in Task.__dataclass_fields__:
+            raise unknown("argument of make_vec,", name, Task.__dataclass_fields__)
+    config = Config(env=env, num_envs=num_envs, engine=engine, workers=workers, **rules)
+    return build_envs(config.task, config.num_envs, config.engine_wanted, config.workers)

@@ -1,0 +1,83 @@
+"""Progress: a live bar on a terminal, and a plain line now and then anywhere else."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+SECONDS_BETWEEN_LINES = 3.0
+Show = Callable[[float, str], None]
+"""Takes the share of the work that is done, and a line about it."""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Show]:
+    with contextlib.ExitStack() as stack:
+        draw = _live_bar(stack) if sys.stdout.isatty() else _plain_line
+        first, last = time.perf_counter(), -SECONDS_BETWEEN_LINES
+
+        def show(done: float, text: str) -> None:
+            nonlocal last
+            now = time.perf_counter() - first
+            pause = 0.2 if sys.stdout.isatty() else max(SECONDS_BETWEEN_LINES, min(now / 20, 60))
+            if done >= 1 or now - last >= pause:
+                last = now
+                draw(min(done, 1), text)
+
+        yield show
+
+
+def _plain_line(done: float, text: str) -> None:
+    print(f"{done:4.0%}  " + text.replace("\n", "  "), flush=True)
+
+
+def _live_bar(stack: contextlib.ExitStack) -> Show:
+    from rich.console import Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.text import Text
+
+    live = stack.enter_context(Live(auto_refresh=False))
+
+    def draw(done: float, text: str) -> None:
+        live.update(Group(Text(text), ProgressBar(1, done, width=60)), refresh=True)
+        if done >= 1:
+            live.stop()
+            print()
+
+    return draw
+
+
+class TrainingProgress:
+    """Turns each update's row into words."""
+
+    def __init__(self, show: Show, may_stop_early: bool) -> None:
+        self.show, self.may_stop_early = show, may_stop_early
+        self.rate, self.first_end = 0.0, 0
+
+    def __call__(self, row: dict[str, Any], end: int) -> None:
+        self.first_end = self.first_end or end
+        rate = row["steps_per_second"]
+        self.rate = rate if row["update"] <= 2 or not self.rate else 0.9 * self.rate + 0.1 * rate
+        left = duration(max(end - row["steps"], 0) / self.rate)
+        at_most = "at most " if self.may_stop_early and end == self.first_end else ""
+        figures = [
+            f"{label} {'-' if row[name] is None else format(row[name], style)}"
+            for name, label, style in (
+                ("score", "score", ".1f"),
+                ("window_score", "window score", ".1f"),
+                ("points_won", "points won", ".0%"),
+                ("rally_steps", "rally", ".0f"),
+                ("entropy", "entropy", ".2f"),
+            )
+            if name in row
+        ]
+        pace = f"{row['steps']:,} steps  {self.rate:,.0f} steps/s  {at_most}{left} left"
+        self.show(row["steps"] / end, f"{pace}\n{'  '.join(figures)}")

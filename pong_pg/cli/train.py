@@ -1,0 +1,77 @@
+"""The train command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pong_pg.cli.flags import Parser, given_settings
+from pong_pg.cli.main import STARTED
+from pong_pg.cli.progress import TrainingProgress, progress_display
+from pong_pg.runs.folder import RunFolder
+from pong_pg.runs.run import Result, resume, train
+from pong_pg.settings.config import Config, overlay
+from pong_pg.settings.files import read_config_file
+from pong_pg.settings.variants import FLAWS, VARIANTS, flaws_of
+from pong_pg.support.shell import command
+from pong_pg.support.usercode import is_reference
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "train",
+        "[flags]",
+        "Train an agent; with no flags, PPO on Pong. Values in [brackets] are that run's, and "
+        "other algorithms and environments bring their own.",
+    )
+    parser.add_settings()
+    parser.add_argument("--resume", type=Path, metavar="DIR", help="continue or extend this run")
+    parser.add_argument("--list-surrogates", action="store_true", help="show each one's formula")
+    options = parser.read(arguments)
+    if options.list_surrogates:
+        _list_surrogates()
+        return 0
+    from_file = read_config_file(options.config) if options.config else {}
+    settings = overlay(from_file, given_settings(options))
+    saved = RunFolder(options.resume.expanduser()).read_settings() if options.resume else {}
+    config = Config(**saved | settings)
+    for flaw in flaws_of(config.objective, config.regulariser):
+        print(f"Note: this surrogate is flawed on purpose: {flaw}.")
+    with progress_display() as show:
+        on_update = TrainingProgress(show, bool(config.stop_at_points) and "steps" not in settings)
+        if options.resume:
+            result = resume(options.resume, on_update=on_update, started=STARTED, **settings)
+        else:
+            result = train(config, on_update=on_update, started=STARTED)
+    _report(result, config)
+    return 0
+
+
+def _report(result: Result, config: Config) -> None:
+    summary, is_atari = result.summary, config.task.family != "vector"
+    if result.score is not None:
+        games = len(summary["scores"])
+        sticky = f", and {result.score_sticky:.1f} with sticky actions" if is_atari else ""
+        print(f"Score: {result.score:.1f}{sticky} (mean of {games} game{'s' * (games > 1)}).")
+    frames = f" ({summary['frames']:,} frames)" if is_atari else ""
+    print(f"{result.steps:,} steps{frames} in {result.train_seconds:.1f} s. Saved in {result.out}:")
+    outputs = ("curve.png", "gameplay.mp4", "progress.mp4", "policy.pt", "metrics.csv")
+    print("  " + "  ".join(name for name in outputs if (result.out / name).exists()))
+    network = ["--network", config.network] if is_reference(config.network) else []
+    print("Watch it:  ", command("play", result.out, *network, "--video", "game.mp4", "--panel"))
+    print("Train more:", command("train", "--resume", result.out, "--steps", 2 * result.steps))
+
+
+def _list_surrogates() -> None:
+    from pong_pg.maths.surrogates import OBJECTIVES
+
+    print("Objectives (r: new probability over old, A: advantage, eps: --clip, beta: --kl-weight)")
+    for name, function in OBJECTIVES.items():
+        print(
+            f"  {name:<23}{(function.__doc__ or '').splitlines()[0]}{' [flawed]' * (name in FLAWS)}"
+        )
+    print("\nNamed variants (objective, credit, normaliser, regulariser, reduction; no critic)")
+    for name, variant in VARIANTS.items():
+        flawed = bool(flaws_of(variant.objective, variant.regulariser))
+        print(f"  {name:<23}{', '.join(variant)}{' [flawed]' * flawed}")
+    print()
+    for name, flaw in FLAWS.items():
+        print(f"{name} is flawed: {flaw}.")

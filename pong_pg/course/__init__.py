@@ -1,0 +1,1 @@
+"""The Udacity course: its modules, its students' surrogates, and its saved policies."""

@@ -1,0 +1,131 @@
+"""The course's environments: old gym's interface on Gymnasium, and `parallelEnv`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pong_pg.envs.gym import StockEnv, make_gym, make_stock_atari
+from pong_pg.envs.task import Task, parse_atari_id
+from pong_pg.support.workers import Worker, available_cores, split_evenly
+
+DEFAULT_ENV = "PongDeterministic-v4"
+
+
+class OldGymEnv:
+    """A Gymnasium env whose `reset` gives one value and whose `step` gives four."""
+
+    def __init__(self, env: StockEnv) -> None:
+        self.env = env
+        self._seed: int | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("env"), name)
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        self._seed = seed
+        return [seed]
+
+    def reset(self) -> Any:
+        seed, self._seed = self._seed, None
+        return self.env.reset(seed=seed)[0]
+
+    def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, float(reward), bool(terminated or truncated), info
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        return self.env.render()
+
+
+def make(env_name: str = DEFAULT_ENV) -> OldGymEnv:
+    """In place of `gym.make`. It knows the ids that ale-py has dropped."""
+    atari = parse_atari_id(env_name)
+    if atari is None:
+        return OldGymEnv(make_gym(env_name, "rgb_array"))
+    task = Task(env_name)
+    return OldGymEnv(make_stock_atari(task, atari.sticky, atari.env_frame_skip, "rgb_array"))
+
+
+class _Share:
+    """One worker's envs."""
+
+    def __init__(self, env_name: str, seeds: Sequence[int | None]) -> None:
+        self.envs = [make(env_name) for _ in seeds]
+        for env, seed in zip(self.envs, seeds, strict=True):
+            env.seed(seed)
+
+    def spaces(self) -> tuple[Any, Any]:
+        return self.envs[0].observation_space, self.envs[0].action_space
+
+    def reset(self) -> list[Any]:
+        return [env.reset() for env in self.envs]
+
+    def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
+        results = []
+        for env, action in zip(self.envs, actions, strict=True):
+            observation, reward, done, info = env.step(action)
+            results.append((env.reset() if done else observation, reward, done, info))
+        return results
+
+
+class parallelEnv:
+    """`n` envs that step together, shared among one process for each core.
+
+    A finished env resets in the same step. `spaces` is accepted and, as in the course, unused.
+    """
+
+    def __init__(
+        self, env_name: str = DEFAULT_ENV, n: int = 4, seed: int | None = None, spaces: Any = None
+    ) -> None:
+        if n < 1:
+            raise ValueError(f"n must be at least 1, not {n}")
+        self.num_envs, self.waiting, self.closed = n, False, False
+        seeds = [None if seed is None else int(seed) + i for i in range(n)]
+        self._shares = split_evenly(n, available_cores())
+        self._workers = [Worker(_Share, env_name, seeds[share]) for share in self._shares]
+        # Copied code takes len(envs.ps) for n, so each env lists the process that runs it.
+        self.ps = [
+            worker.process
+            for worker, share in zip(self._workers, self._shares, strict=True)
+            for _ in seeds[share]
+        ]
+        self.observation_space, self.action_space = self._workers[0].call("spaces")
+
+    def reset(self) -> np.ndarray:
+        self._require_open()
+        for worker in self._workers:
+            worker.send("reset")
+        return np.stack(self._gather())
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[Any, ...]]:
+        self.step_async(actions)
+        return self.step_wait()
+
+    def step_async(self, actions: Any) -> None:
+        chosen = list(actions.cpu().numpy() if hasattr(actions, "cpu") else np.atleast_1d(actions))
+        if len(chosen) != self.num_envs:
+            raise ValueError(f"expected {self.num_envs} actions, one an env, not {len(chosen)}")
+        self._require_open()
+        for worker, share in zip(self._workers, self._shares, strict=True):
+            worker.send("step", chosen[share])
+        self.waiting = True
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[Any, ...]]:
+        if not self.waiting:
+            raise RuntimeError("call step_async before step_wait")
+        frames, rewards, dones, infos = zip(*self._gather(), strict=True)
+        return np.stack(frames), np.array(rewards), np.array(dones), infos
+
+    def close(self) -> None:
+        self.closed = True
+        for worker in self._workers:
+            worker.close()
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("these envs are closed; make a new parallelEnv")
+
+    def _gather(self) -> list[Any]:
+        self.waiting = False
+        return [result for worker in self._workers for result in worker.receive()]

@@ -1,0 +1,1 @@
+"""What the algorithms share: rollouts, the surrogate on a batch, optimisers and the critic."""

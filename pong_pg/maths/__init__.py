@@ -1,0 +1,1 @@
+"""Pure tensor functions: objectives, advantages, distributions and the trust region."""

@@ -1,0 +1,17 @@
+"""Settings that change as a run goes on."""
+
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    """How far a run had come when the current rollout began."""
+
+    updates: int
+    fraction: float
+
+
+def scheduled(start: float, schedule: str, decay: float, progress: Progress) -> float:
+    """`linear` falls to 0 at the end of the run; `exponential` is times `decay` each update."""
+    if schedule == "linear":
+        return start * (1 - progress.fraction)
+    return start * decay**progress.updates if schedule == "exponential" else start

@@ -1,0 +1,1 @@
+"""Networks, the policy built on them, acting with it, and its file."""

@@ -1,0 +1,76 @@
+"""The Udacity course's network, with its own preprocessing and initial weights."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from pong_pg.envs.preprocessing import PONG_SIZE
+from pong_pg.policies.geometry import COURSE_GREYS
+from pong_pg.policies.lit import PIXELS, compiled_kernels, list_lit
+from pong_pg.policies.network import Network, Spaces
+
+
+def course_screens(lit: Tensor) -> Tensor:
+    """Lit pixels (B, 2, MAX_LIT) as the course's preprocessing gives them: (B, 2, 80, 80)."""
+    greys = torch.tensor([0.0, *COURSE_GREYS], device=lit.device)
+    codes = lit.long()
+    screens = torch.zeros(*lit.shape[:2], 1 + PIXELS, device=lit.device)
+    screens.scatter_(2, torch.where(codes < 0, 0, codes % PIXELS + 1), greys[codes // PIXELS + 1])
+    return screens[..., 1:].unflatten(2, (PONG_SIZE, PONG_SIZE))
+
+
+class CourseNetwork(Network):
+    features = 256
+    prefers_gpu = True
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(2, 4, kernel_size=6, stride=2, bias=False)
+        self.conv2 = nn.Conv2d(4, 16, kernel_size=6, stride=4)
+        self.fc1 = nn.Linear(16 * 9 * 9, self.features)
+
+    def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
+        return list_lit(observations)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From lit pixels, or from the course's float screens."""
+        if inputs.is_floating_point():
+            hidden = self.conv2(self.conv1(inputs).relu())
+        elif inputs.is_cpu and compiled_kernels():
+            sparse = _SparseConvolutions.apply(inputs, self.conv1.weight, self.conv2.weight)
+            hidden = (sparse + self.conv2.bias).permute(0, 3, 1, 2)
+        else:
+            return self.forward(course_screens(inputs))
+        return torch.relu(self.fc1(hidden.relu().flatten(1)))
+
+    def make_head(self, outputs: int) -> nn.Module:
+        return _OneLogit(self.features, 1)
+
+
+class _OneLogit(nn.Linear):
+    """The course's sigmoid(z) is P(RIGHT), which is a softmax over the logits (z, 0)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return pad(super().forward(input), (0, 1))
+
+
+class _SparseConvolutions(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, lit: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        from pong_pg.policies.course_kernels import convolutions
+
+        kernels = (w.detach().permute(2, 3, 1, 0).contiguous().numpy() for w in (first, second))
+        ctx.arrays = (lit.contiguous().numpy(), *kernels)
+        return torch.from_numpy(convolutions(*ctx.arrays))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        from pong_pg.policies.course_kernels import gradients
+
+        lit, first, second = ctx.arrays
+        both = gradients(lit, first, second, upstream.contiguous().numpy())
+        return None, *(torch.from_numpy(gradient).permute(3, 2, 0, 1) for gradient in both)

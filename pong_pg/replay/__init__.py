@@ -1,0 +1,1 @@
+"""Playing a saved policy: the agent, scores of whole games, and videos."""

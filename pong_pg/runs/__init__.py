@@ -1,0 +1,1 @@
+"""Training runs: the loop, its folder, checkpoints, and what a run makes at its end."""

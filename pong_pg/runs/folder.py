@@ -1,0 +1,116 @@
+"""A run's folder: its file names, its settings, and its table of metrics. No torch here."""
+
+import contextlib
+import csv
+import io
+import os
+import re
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pong_pg.settings.config import Config
+from pong_pg.settings.files import RUN_FORMAT, format_config, read_config_file
+from pong_pg.support.errors import InputError
+from pong_pg.support.files import read_json, visible_files, write_whole, writing
+from pong_pg.support.shell import command
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    @property
+    def holds_run(self) -> bool:
+        return (self / "config.toml").is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self / "summary.json").is_file()
+
+    def require_empty(self) -> None:
+        if self.holds_run:
+            raise InputError(
+                f"{self.path} holds another run. Choose another --out, or continue it with: "
+                + command("train", "--resume", self.path)
+            )
+        if self.path.exists() and (not self.path.is_dir() or visible_files(self.path)):
+            raise InputError(
+                f"{self.path} exists and is not an empty folder. Choose another --out."
+            )
+
+    def read_settings(self) -> dict[str, Any]:
+        if not self.holds_run:
+            raise InputError(f"{self.path} holds no run: it has no config.toml. Check the path.")
+        return read_config_file(self / "config.toml")
+
+    def write_config(self, config: Config) -> None:
+        write_whole(self / "config.toml", format_config(config))
+
+    def read_summary(self) -> dict[str, Any]:
+        return read_json(self / "summary.json", RUN_FORMAT)
+
+    def steps_so_far(self) -> int:
+        """From the last row of metrics.csv, which may be growing; 0 if there is none."""
+        try:
+            with (self / "metrics.csv").open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 2048))
+                return int(file.read().split(b"\n")[-2].split(b",")[1])
+        except (OSError, ValueError, IndexError):
+            return 0
+
+    def read_metrics(self) -> dict[str, list[float]]:
+        """Columns of numbers, with NaN for an empty cell. A row that was cut short is left out."""
+        path = self / "metrics.csv"
+        try:
+            text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+            header, *rows = list(csv.reader(text.split("\n")[:-1])) or [[]]
+            return {name: [float(row[i] or "nan") for row in rows] for i, name in enumerate(header)}
+        except (OSError, ValueError, IndexError, csv.Error):
+            raise InputError(f"{path} is damaged. Restore it, or train that run again.") from None
+
+
+def new_folder(parent: str, name: str) -> Path:
+    """Create parent/name, or parent/name-2 and so on if that is taken."""
+    name = re.sub(r"[^a-z0-9]+", "-", name.lower())
+    paths = (Path(parent, name if number == 1 else f"{name}-{number}") for number in count(1))
+    try:
+        Path(parent).mkdir(exist_ok=True)
+        while True:
+            with contextlib.suppress(FileExistsError):
+                (path := next(paths)).mkdir()
+                return path
+    except OSError as error:
+        raise InputError(f"cannot write in {parent}: {error.strerror}. Choose an --out.") from None
+
+
+class MetricsFile:
+    """metrics.csv, cut back to the `updates` rows that a checkpoint knows of."""
+
+    def __init__(self, path: Path, updates: int) -> None:
+        self.path = path
+        kept = (
+            path.read_bytes().split(b"\n")[:-1][: updates + 1] if updates and path.exists() else []
+        )
+        self.columns = kept[0].decode("utf-8-sig", "replace").strip().split(",") if kept else []
+        write_whole(path, b"".join(line + b"\n" for line in kept))
+
+    def append(self, row: dict[str, Any]) -> None:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        if not self.columns:
+            self.columns = list(row)
+            writer.writerow(self.columns)
+        cells = (row.get(name) for name in self.columns)
+        writer.writerow(f"{cell:.6g}" if isinstance(cell, float) else cell for cell in cells)
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(text.getvalue().encode())
+
+    def sync(self) -> None:
+        """Rows must be on the disk before a checkpoint that counts them."""
+        with writing(self.path), self.path.open("ab") as file:
+            os.fsync(file.fileno())

@@ -1,0 +1,73 @@
+"""How the games are going, in the game's own rewards."""
+
+from collections import deque
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from pong_pg.learning.rollout import Rollout
+from pong_pg.settings.config import Config
+
+RECENT_GAMES, RECENT_POINTS = 30, 600
+
+
+class Scoreboard:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.is_pong = config.task.family == "pong"
+        self.running_scores = np.zeros(config.num_envs)
+        self.rally_steps = np.zeros(config.num_envs, np.int64)
+        self.scores: deque[float] = deque(maxlen=RECENT_GAMES)
+        self.won: deque[bool] = deque(maxlen=RECENT_POINTS)
+        self.rallies: deque[int] = deque(maxlen=RECENT_POINTS)
+        self.games = 0
+
+    def record(self, rollout: Rollout) -> dict[str, Any]:
+        """Count a rollout in, and return the figures so far. None is "nothing finished yet"."""
+        rewards = rollout.game_rewards.cpu().numpy().astype(float)
+        ends = (rollout.terminated | rollout.truncated).cpu().numpy()
+        if self.config.fresh_rollouts:
+            self.start_new_games()
+        if self.config.algo == "eppo":  # only each sample's first episode is its own
+            ended_before = ends.cumsum(0) - ends > 0
+            rewards, ends = rewards * ~ended_before, ends & ~ended_before
+        for reward, end in zip(rewards, ends, strict=True):
+            self.running_scores += reward
+            self.rally_steps += 1
+            if self.is_pong and (scored := reward != 0).any():
+                self.won.extend((reward[scored] > 0).tolist())
+                self.rallies.extend(self.rally_steps[scored].tolist())
+                self.rally_steps[scored] = 0
+            if end.any():
+                self.scores.extend(self.running_scores[end].tolist())
+                self.running_scores[end] = 0
+                self.games += int(end.sum())
+        figures = {"games": self.games, "score": _mean(self.scores)}
+        if self.config.fresh_rollouts:
+            figures["window_score"] = float(rewards.sum(0).mean())
+        if self.is_pong:
+            figures |= {"points_won": _mean(self.won), "rally_steps": _mean(self.rallies)}
+        return figures
+
+    def settled_points_won(self) -> float:
+        """The share of recent points won; 0 until there are enough to trust."""
+        return fmean(self.won) if len(self.won) == RECENT_POINTS else 0.0
+
+    def start_new_games(self) -> None:
+        self.running_scores[:] = self.rally_steps[:] = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        recent = {name: list(getattr(self, name)) for name in ("scores", "won", "rallies")}
+        running = {"running_scores": self.running_scores, "rally_steps": self.rally_steps}
+        return recent | running | {"games": self.games}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in ("scores", "won", "rallies"):
+            getattr(self, name).extend(state[name])
+        self.running_scores[:], self.rally_steps[:] = state["running_scores"], state["rally_steps"]
+        self.games = state["games"]
+
+
+def _mean(values: deque[Any]) -> float | None:
+    return fmean(values) if values else None

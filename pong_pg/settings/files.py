@@ -1,0 +1,82 @@
+"""Config files: TOML with one `name = value` a line, as people and their editors save it."""
+
+import codecs
+import json
+import re
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from pong_pg.settings.config import Config, read_settings
+from pong_pg.settings.values import canonical
+from pong_pg.support.errors import InputError
+from pong_pg.support.files import check_version
+
+RUN_FORMAT = 1
+MAX_BYTES = 1_000_000
+Reader = Callable[[Mapping[str, Any]], dict[str, Any]]
+# TOML has no 2M, True or bare words, but people write them. Quoted, they are checked like flags.
+_BARE_VALUE = re.compile(r"^(\s*[\w-]+\s*=\s*)([^\s\"'\[{#][^#\"']*?)(\s*(?:#.*)?)$")
+_KEY = re.compile(r"\s*\[*\s*[\"']?([\w-]+)")
+
+
+def read_config_file(
+    path: Path, read: Reader = read_settings, tables: Collection[str] = ()
+) -> dict[str, Any]:
+    """The settings in a file, each checked by `read`. Errors name the line."""
+    lines = _decode(path).splitlines()
+    try:
+        table = tomllib.loads("\n".join(map(_quote_bare_value, lines)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}: {error}. Write each setting once, as name = value, with text in 'quotes'."
+        ) from None
+    check_version(table.pop("format_version", RUN_FORMAT), RUN_FORMAT, path)
+    settings: dict[str, Any] = {}
+    for key, value in table.items():
+        try:
+            if isinstance(value, dict) and canonical(key) not in tables:
+                raise InputError(f"settings have no sections. Remove [{key}].")
+            if canonical(key) in settings:
+                raise InputError(f"{canonical(key)} is set twice. Keep one.")
+            settings |= read({key: value})
+        except InputError as error:
+            keys = [match[1] if (match := _KEY.match(line)) else None for line in lines]
+            place = f", line {keys.index(key) + 1}" if key in keys else ""
+            raise InputError(f"{path}{place}: {error}") from None
+    return settings
+
+
+def format_config(config: Config) -> str:
+    """Every setting but the folder, so that the text can start the same run elsewhere."""
+    settings = {"format_version": RUN_FORMAT} | config.as_dict()
+    del settings["out"]
+    # JSON's numbers, booleans and one-line strings are TOML's too.
+    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in settings.items())
+
+
+def _decode(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise InputError(f"{path} is over 1 MB, which no config file is. Check the path.")
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def _quote_bare_value(line: str) -> str:
+    match = _BARE_VALUE.match(line)
+    if match is None or not match[2].isprintable():
+        return line
+    try:
+        tomllib.loads(f"key = {match[2]}")
+    except ValueError:
+        return f"{match[1]}'{match[2]}'"
+    return line

@@ -1,0 +1,44 @@
+"""Named surrogates that set all five axes: the forms found in solutions to the Udacity course."""
+
+from typing import Any, NamedTuple
+
+
+class Variant(NamedTuple):
+    objective: str
+    credit: str
+    normaliser: str
+    regulariser: str
+    reduction: str
+
+
+VARIANTS = {
+    "course-logprob": Variant("logprob", "from-start", "per-step", "cross-entropy", "mean"),
+    "course-ratio": Variant("ratio", "from-start", "per-step", "cross-entropy", "mean"),
+    "course-clip": Variant("clip", "from-start", "per-step", "cross-entropy", "mean"),
+    "logprob-sum": Variant("logprob", "future", "global-z", "none", "sum"),
+    "clip-sum": Variant("clip", "future", "global-z", "none", "sum"),
+    "logprob-taken-entropy": Variant("logprob", "from-start", "per-step", "taken-entropy", "mean"),
+    "clip-ratio-first": Variant("ratio-first", "future", "global-mean", "none", "mean"),
+}
+
+# By objective or regulariser. They exist to be compared with, so every mention says what is wrong.
+FLAWS = {
+    "ratio-first": "it takes the minimum before multiplying by the advantage, so for a negative "
+    "advantage it clips the wrong side",
+    "taken-entropy": "its bonus is -p log p of the taken action only, summed over games, which is "
+    "not the entropy and grows with the number of games",
+}
+
+
+def flaws_of(objective: str, regulariser: str) -> list[str]:
+    return [FLAWS[part] for part in (objective, regulariser) if part in FLAWS]
+
+
+def expand_surrogate(layer: dict[str, Any]) -> dict[str, Any]:
+    """Spell out the axes that a layer's `surrogate` stands for. The layer's own axes win."""
+    if "surrogate" not in layer:
+        return {"surrogate": layer["objective"]} | layer if "objective" in layer else layer
+    name = layer["surrogate"]
+    if name in VARIANTS:
+        return VARIANTS[name]._asdict() | {"critic": "none"} | layer
+    return {"objective": name} | layer

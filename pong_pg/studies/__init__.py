@@ -1,0 +1,1 @@
+"""Comparisons: variants by seeds, where they run, their statistics, and checks of surrogates."""

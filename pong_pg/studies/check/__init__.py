@@ -1,0 +1,1 @@
+"""Judging a surrogate by its gradients on made-up rollouts, without training."""

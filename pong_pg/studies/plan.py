@@ -1,0 +1,219 @@
+"""What a study runs: variants by seeds, on one budget of frames. Saved as study.json."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pong_pg.runs.folder import RunFolder
+from pong_pg.settings.config import Config, overlay
+from pong_pg.settings.values import canonical, flag
+from pong_pg.support import usercode
+from pong_pg.support.errors import InputError
+from pong_pg.support.files import read_json, write_json
+
+STUDY_FORMAT = 1
+DEFAULT_SEEDS, MAX_RUNS = 5, 10_000
+PONG_STEPS = 600_000  # enough for the default PPO to pull away from a worse variant
+# A study fills the cores with runs, and has no use for each run's own video.
+RUN_DEFAULTS = {"workers": 1, "threads": 1, "video": False, "stop_at_points": 0.0}
+ATARI_EVAL_GAMES = 3
+Layer = dict[str, Any]
+
+
+class PlannedRun(NamedTuple):
+    variant: str
+    settings: Layer
+    folder: RunFolder
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    folder: str
+    changes: Layer
+    """What sets it apart, as it was asked for."""
+    settings: Layer
+    """All of them, resolved. `seed` is its first seed."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """The first variant is the baseline."""
+
+    shared: Layer
+    variants: list[Variant]
+    seeds: int
+    frames: int
+    commands: list[str]
+    """Those that made it and added to it, in order."""
+
+    @property
+    def name(self) -> str:
+        """The same for the same request, so that running that again resumes."""
+        names = "-vs-".join(variant.name for variant in self.variants)
+        request = [self.shared, *(variant.changes for variant in self.variants)]
+        return f"{_slug(names)}-{_digest(json.dumps(request, sort_keys=True))}".lstrip("-")
+
+    def made_by(self, command: str) -> "Study":
+        return replace(self, commands=list(dict.fromkeys([*self.commands, command])))
+
+    def runs(self, out: Path) -> list[PlannedRun]:
+        """Seed by seed, so that a study cut short still has every variant."""
+        runs = []
+        for offset, variant in product(range(self.seeds), self.variants):
+            seed = variant.settings["seed"] + offset
+            folder = RunFolder(out / variant.folder / f"seed-{seed}")
+            runs.append(PlannedRun(variant.name, variant.settings | {"seed": seed}, folder))
+        return runs
+
+    def save(self, out: Path) -> None:
+        write_json(out / "study.json", {"format_version": STUDY_FORMAT} | asdict(self))
+
+
+def load_study(out: Path) -> Study | None:
+    path = out / "study.json"
+    if not path.exists():
+        return None
+    saved = read_json(path, STUDY_FORMAT)
+    try:
+        variants = [Variant(**variant) for variant in saved["variants"]]
+        if not variants or any(not re.fullmatch(r"[a-z0-9-]+", v.folder) for v in variants):
+            raise ValueError
+        sizes = int(saved["seeds"]), int(saved["frames"])
+        return Study(dict(saved["shared"]), variants, *sizes, list(saved["commands"]))
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged. Restore it, or choose another --out.") from None
+
+
+def cross(surrogates: Sequence[str], algos: Sequence[str], vary: Sequence[str]) -> dict[str, Layer]:
+    """Every combination, by name."""
+    axes = [
+        [(algo, {"algo": algo}) for algo in algos],
+        [(_short_name(name, surrogates), {"surrogate": name}) for name in surrogates],
+        *map(_varied, vary),
+    ]
+    axes = [axis for axis in axes if axis]
+    size = 1
+    for axis in axes:
+        size *= len(axis)
+        if len(dict(axis)) < len(axis):
+            raise InputError(
+                f"a variant is named twice in {', '.join(n for n, _ in axis)}. Keep one."
+            )
+    _check_size(size)
+    return {
+        " ".join(name for name, _ in choice): {k: v for _, part in choice for k, v in part.items()}
+        for choice in (product(*axes) if axes else ())
+    }
+
+
+def plan_study(
+    shared: Layer, wanted: Mapping[str, Layer], seeds: int | None, earlier: Study | None
+) -> Study:
+    """A new study, or an earlier one with more seeds or variants. What it has run cannot change."""
+    if earlier:
+        shared = overlay(earlier.shared, shared)
+        wanted = {variant.name: variant.changes for variant in earlier.variants} | dict(wanted)
+    seeds = max(seeds or 0, earlier.seeds if earlier else 0) or DEFAULT_SEEDS
+    _check_size(seeds * len(wanted))
+    changes = {name: _anchored(layer) for name, layer in wanted.items()}
+    shared = _anchored(shared)
+    drafts = {name: _config(name, RUN_DEFAULTS, shared, layer) for name, layer in changes.items()}
+    frames = earlier.frames if earlier and "steps" not in shared else _frames(shared, drafts)
+
+    variants: list[Variant] = []
+    for name, draft in drafts.items():
+        budget = {"steps": -(-frames // draft.task.frames_per_step)}
+        games = {"eval_games": ATARI_EVAL_GAMES} if draft.task.family != "vector" else {}
+        config = _config(name, RUN_DEFAULTS, games, shared, budget, changes[name])
+        if not config.evaluate:
+            raise InputError("a study compares scores, so it cannot do without --evaluate.")
+        if config.seed + seeds > 2**32:
+            raise InputError(f"--seed {config.seed} leaves no room for {seeds} seeds. Lower it.")
+        settings = {key: value for key, value in config.as_dict().items() if key != "out"}
+        variants.append(Variant(name, _folder_name(name), changes[name], settings))
+    for number, before in enumerate(earlier.variants if earlier else []):
+        _require_same(before, variants[number], {**shared, **changes[before.name]})
+        variants[number] = before
+    return Study(shared, variants, seeds, frames, earlier.commands if earlier else [])
+
+
+def _config(name: str, *layers: Layer) -> Config:
+    try:
+        return Config(**overlay(*layers))
+    except InputError as error:
+        raise InputError(f"in variant {name!r}: {error}") from None
+
+
+def _anchored(layer: Layer) -> Layer:
+    """With users' files named so that they are found from any folder."""
+    return {
+        name: usercode.absolute_reference(value)
+        if name in ("surrogate", "objective", "network") and usercode.is_reference(value)
+        else value
+        for name, value in layer.items()
+    }
+
+
+def _frames(shared: Layer, drafts: Mapping[str, Config]) -> int:
+    """`--steps` counts the baseline's steps. Without it, the hungriest variant sets the budget."""
+    if "steps" in shared:
+        return int(shared["steps"]) * next(iter(drafts.values())).task.frames_per_step
+
+    def usual_steps(config: Config) -> int:
+        plain_pong = config.task.family == "pong" and not config.sticky
+        quick = plain_pong and (config.algo, config.preset) == ("ppo", "default")
+        return PONG_STEPS if quick else config.steps
+
+    return max(usual_steps(config) * config.task.frames_per_step for config in drafts.values())
+
+
+def _require_same(before: Variant, now: Variant, asked: Layer) -> None:
+    # Only what was asked for counts: a later release may have other defaults.
+    for name in overlay(asked).keys() - {"workers", "out"}:
+        if before.settings.get(name, now.settings[name]) != now.settings[name]:
+            raise InputError(
+                f"this study ran {before.name!r} with {flag(name)} {before.settings[name]}, not "
+                f"{now.settings[name]}. Choose another --out."
+            )
+
+
+def _varied(text: str) -> list[tuple[str, Layer]]:
+    name, _, values = text.partition("=")
+    if not name or not all(value.strip() for value in values.split(",")):
+        raise InputError(f"--vary takes FLAG=V1,V2, such as lr=1e-3,3e-3, not {text!r}.")
+    if canonical(name) == "out":
+        raise InputError("--vary cannot change --out: a study keeps its runs in its own folder.")
+    label = canonical(name).replace("_", "-")
+    return [(f"{label}={v.strip()}", {canonical(name): v.strip()}) for v in values.split(",")]
+
+
+def _short_name(surrogate: str, others: Sequence[str]) -> str:
+    """FILE:FUNCTION without its folders, unless that would name two of them alike."""
+    alike = {other for other in others if Path(other).name == Path(surrogate).name}
+    return Path(surrogate).name if len(alike) == 1 else surrogate
+
+
+def _folder_name(name: str) -> str:
+    """Safe on every file system, and different for different names."""
+    slug = _slug(name)
+    reserved = re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", slug)  # on Windows
+    return slug if slug == name and not reserved else f"{slug}-{_digest(name)}".lstrip("-")
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+
+
+def _check_size(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"{runs:,} runs are over a study's limit of {MAX_RUNS:,}. Split it up.")

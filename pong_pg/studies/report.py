@@ -1,0 +1,87 @@
+"""A study's results.csv, its plots, and one report.html that needs no other file."""
+
+import base64
+import csv
+import io
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from pong_pg.envs.stock import Game
+from pong_pg.policies.files import load_policy
+from pong_pg.replay.recording import record
+from pong_pg.settings.values import flag
+from pong_pg.studies.analysis import Analysis, Group
+from pong_pg.studies.plots import draw_all
+from pong_pg.studies.results import MILESTONES, differing_settings
+from pong_pg.support.errors import InputError
+from pong_pg.support.files import write_whole
+from pong_pg.support.usercode import is_reference
+
+CLIP_SECONDS, MAX_CLIPS = 15, 12
+_SUMMARY_COLUMNS = ("steps", "frames", "train_seconds")
+
+
+def write_report(analysis: Analysis, out: Path, command: str, run_users_code: bool) -> None:
+    """Folders from elsewhere can name any file as their code, which is then not `run`."""
+    write_whole(out / "results.csv", _results_csv(analysis))
+    plots = {}
+    for name, figure in draw_all(analysis, run_users_code):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about letters in a name that the font lacks
+            figure.savefig(png := io.BytesIO(), format="png", dpi=100)
+        write_whole(out / f"{name}.png", png.getvalue())
+        plots[name] = base64.b64encode(png.getvalue()).decode()
+    settings = [group.runs[0].settings for group in analysis.groups]
+    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
+    html = page.render(
+        analysis=analysis,
+        first=settings[0],
+        plots=plots,
+        differences={flag(n): [s.get(n) for s in settings] for n in differing_settings(settings)},
+        clips=[_clip(group, run_users_code) for group in analysis.groups[:MAX_CLIPS]],
+        command=command,
+    )
+    write_whole(out / "report.html", html.encode(errors="replace"))
+
+
+def _results_csv(analysis: Analysis) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    milestones = [f"steps_to_{score}" for score in MILESTONES]
+    head = ["variant", "seed", "score", "score_sticky", "status"]
+    writer.writerow([*head, *_SUMMARY_COLUMNS, *milestones, "reason"])
+    for run in (run for group in analysis.groups for run in group.runs):
+        scores = [run.summary.get("score"), run.summary.get("score_sticky")]
+        figures = [*map(run.summary.get, _SUMMARY_COLUMNS), *map(run.milestones.get, MILESTONES)]
+        cells = [run.variant, run.seed, *scores, run.status, *figures, run.reason]
+        writer.writerow(map(_not_a_formula, cells))
+    return text.getvalue()
+
+
+def _not_a_formula(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell
+
+
+def _clip(group: Group, run_users_code: bool) -> dict[str, Any]:
+    run = group.median_run
+    if run is None:
+        return {"name": group.name, "video": None, "caption": "no finished run"}
+    network = run.settings["network"]
+    try:
+        allowed = network if is_reference(network) and run_users_code else None
+        saved = load_policy(run.folder / "policy.pt", allowed)
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "clip.mp4")
+            record(saved, Game(run.seed, 0, saved.task.sticky), path, CLIP_SECONDS)
+            video = base64.b64encode(path.read_bytes()).decode()
+    except InputError as error:
+        return {"name": group.name, "video": None, "caption": f"no clip: {error}"}
+    caption = f"seed {run.seed}, score {run.summary['score']:.1f}"
+    return {"name": group.name, "video": video, "caption": caption}

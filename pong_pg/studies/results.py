@@ -1,0 +1,97 @@
+"""What a study's run folders hold, read without running or needing any user's code."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pong_pg.runs.folder import RunFolder
+from pong_pg.settings.schema import Settings
+from pong_pg.studies.job import read_failure
+from pong_pg.studies.plan import PlannedRun, load_study
+from pong_pg.support.errors import InputError
+
+# These change neither what is learned nor what a score means.
+INCIDENTAL = {"seed", "out", "workers", "engine", "device", "tensorboard", "threads"}
+INCIDENTAL |= {"evaluate", "eval_games", "video", "video_seconds", "progress_video"}
+# A share of the points won, and the score of a game played at that rate.
+MILESTONES = {0: 0.5, 18: 21 / 24}
+
+
+@dataclass(frozen=True)
+class RunResult:
+    variant: str
+    settings: dict[str, Any]
+    folder: RunFolder
+    status: str
+    """finished, diverged, failed, or unfinished (which includes finished without a score)"""
+    reason: str
+    summary: dict[str, Any]
+    milestones: dict[int, int | None]
+    """On Pong, the steps after which training first went at the pace of each score."""
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings["seed"])
+
+
+def read_run(run: PlannedRun) -> RunResult:
+    summary = run.folder.read_summary() if run.folder.finished else {}
+    status, reason = read_failure(run.folder) or ("finished", "")
+    if status == "finished" and summary.get("score") is None:
+        status, reason = "unfinished", "it was not scored" if summary else "it has not ended"
+    metrics, milestones = run.folder.read_metrics(), {}
+    if "points_won" in metrics:
+        # The first few points of a run could all be won by luck.
+        share = np.where(np.array(metrics["games"]) > 0, metrics["points_won"], 0)
+        for score, needed in MILESTONES.items():
+            reached = np.flatnonzero(share >= needed)
+            milestones[score] = int(metrics["steps"][reached[0]]) if reached.size else None
+    return RunResult(run.variant, run.settings, run.folder, status, reason, summary, milestones)
+
+
+def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
+    """The runs in run folders, studies, or folders of runs, grouped into variants by settings."""
+    runs: list[PlannedRun] = []
+    groups: dict[tuple[Any, ...], list[PlannedRun]] = defaultdict(list)
+    for place in dict.fromkeys(places):
+        if study := load_study(place):
+            prefix = f"{place.name}: " if len(places) > 1 else ""
+            runs += [run._replace(variant=prefix + run.variant) for run in study.runs(place)]
+            continue
+        folders = sorted(file.parent for file in place.rglob("config.toml"))
+        if not folders:
+            raise InputError(f"there are no runs in {place}. Name run folders, or their parent.")
+        for folder in map(RunFolder, folders):
+            settings = vars(Settings) | folder.read_settings()
+            settings = {name: settings[name] for name in Settings.__dataclass_fields__}
+            collection = "" if folder.path == place else str(place)
+            essence = tuple(item for item in settings.items() if item[0] not in INCIDENTAL)
+            groups[collection, essence].append(PlannedRun(collection, settings, folder))
+    differing = differing_settings([members[0].settings for members in groups.values()])
+    several_places = len({collection for collection, _ in groups}) > 1
+    taken = {run.variant for run in runs}
+    for (collection, _), members in groups.items():
+        settings = members[0].settings
+        words = [f"{name}={Path(str(settings[name])).name}" for name in differing[:2]]
+        name = (
+            " ".join([Path(collection).name] * several_places + words).strip() or settings["algo"]
+        )
+        while name in taken:
+            name += "'"
+        taken.add(name)
+        runs += [run._replace(variant=name) for run in members]
+    return runs
+
+
+def differing_settings(all_settings: Sequence[dict[str, Any]]) -> list[str]:
+    names = [
+        name
+        for name in Settings.__dataclass_fields__
+        if name not in INCIDENTAL and len({settings.get(name) for settings in all_settings}) > 1
+    ]
+    same_thing = all(s.get("surrogate") == s.get("objective") for s in all_settings)
+    return [name for name in names if name != "objective" or not same_thing]

@@ -1,0 +1,16 @@
+"""Commands for people to paste, with their own text quoted for their shell."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+
+def command(verb: str, *arguments: object) -> str:
+    """One of our commands, in the form in which this one was started."""
+    scripts = ("train.py", "play.py", "compare.py")
+    from_checkout = Path(sys.argv[0]).name in scripts and f"{verb}.py" in scripts
+    start = ["python", str(Path(sys.argv[0]).with_name(f"{verb}.py"))]
+    words = [*(start if from_checkout else ["pong-pg", verb]), *map(str, arguments)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,0 +1,151 @@
+"""A user's own function or class, named as FILE.py:NAME or FILE.ipynb:NAME."""
+
+import ast
+import contextlib
+import json
+import sys
+import tokenize
+import traceback
+import types
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pong_pg.support.errors import InputError, first_line, unknown
+
+_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+def is_reference(text: str) -> bool:
+    return ":" in text or text.lower().endswith((".py", ".ipynb"))
+
+
+def split_reference(reference: str) -> tuple[Path, str]:
+    file, _, name = reference.rpartition(":")  # the last colon: Windows paths hold one too
+    if not name.isidentifier() or not file.lower().endswith((".py", ".ipynb")):
+        raise InputError(f"{reference!r} must name a file and a definition in it: FILE.py:NAME.")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. Check the path in {reference!r}.")
+    return path, name
+
+
+def absolute_reference(reference: str) -> str:
+    path, name = split_reference(reference)
+    return f"{path.resolve()}:{name}"
+
+
+def parameter_names(reference: str) -> list[str]:
+    """A function's parameters, read without running its file. Empty if it is no plain `def`."""
+    path, name = split_reference(reference)
+    found = [s for s in _statements(path) if isinstance(s, ast.FunctionDef) and s.name == name]
+    return [a.arg for a in found[-1].args.posonlyargs + found[-1].args.args] if found else []
+
+
+def load_reference(
+    reference: str,
+    assumed: Mapping[str, Any] | None = None,
+    modules: Mapping[str, types.ModuleType] | None = None,
+    definitions_only: bool = False,
+) -> Any:
+    """Run the file, and return the named object.
+
+    `assumed` are globals that it may use without defining them, and `modules` stand in for its
+    imports of those names. Of a notebook, only imports, definitions and constants are run.
+    """
+    path, name = split_reference(reference)
+    statements = _statements(path)
+    selective = definitions_only or path.suffix.lower() == ".ipynb"
+    module = types.ModuleType(f"_pong_pg_user_{path.stem}")
+    vars(module).update(assumed or {}, __file__=str(path))
+    with _importing_from(path.parent, {module.__name__: module, **(modules or {})}):
+        for statement in _needed(statements, name) if selective else statements:
+            try:
+                exec(compile(ast.Module([statement], []), str(path), "exec"), vars(module))
+            except (Exception, SystemExit) as error:
+                # Old notebooks import packages that are gone, and rebind what we supply.
+                if not selective or isinstance(statement, _DEFINITIONS):
+                    raise InputError(f"cannot load {reference}. {blame(error, path)}") from error
+    if not callable(vars(module).get(name)):
+        defined = [s.name for s in statements if isinstance(s, _DEFINITIONS)]
+        raise unknown(f"function or class in {path.name},", name, defined)
+    return vars(module)[name]
+
+
+def blame(error: BaseException, path: Path) -> str:
+    """An error from a user's code in one line, with the last line of their file that it passed."""
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    return first_line(error) + (f" ({path.name}, line {lines[-1]})" if lines else "")
+
+
+def _statements(path: Path) -> list[ast.stmt]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if path.suffix.lower() == ".ipynb":
+                return [s for cell in _code_cells(path) for s in _parse_cell(cell)]
+            with tokenize.open(path) as source:
+                return ast.parse(source.read(), path.name).body
+    except (OSError, SyntaxError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"cannot read {path}. {first_line(error)}") from None
+
+
+def _code_cells(path: Path) -> list[str]:
+    cells = json.loads(path.read_bytes())["cells"]
+    return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+
+
+def _parse_cell(cell: str) -> list[ast.stmt]:
+    """A cell's statements. One that is not Python even without its magics holds none."""
+    plain = ["" if line.lstrip().startswith(("%", "!")) else line for line in cell.splitlines()]
+    for source in (cell, "\n".join(plain)):
+        with contextlib.suppress(SyntaxError):
+            return ast.parse(source).body
+    return []
+
+
+def _needed(statements: list[ast.stmt], name: str) -> list[ast.stmt]:
+    """The imports, definitions and constants that `name` can reach, in the file's order."""
+    harmless = [s for s in statements if isinstance(s, _DEFINITIONS + _IMPORTS) or _is_constant(s)]
+    wanted: set[str] = {name, "*"}
+    while True:
+        needed = [s for s in harmless if _binds(s) & wanted]
+        used = {node.id for s in needed for node in ast.walk(s) if isinstance(node, ast.Name)}
+        if used <= wanted:
+            return needed
+        wanted |= used
+
+
+def _is_constant(statement: ast.stmt) -> bool:
+    """An assignment to plain names that calls nothing but a cheap, well-known function."""
+    cheap = {"device", "is_available", "array", "tensor", "finfo", "item", "log", "exp", "sqrt"}
+    cheap |= {"partial", "float", "int", "dict", "list", "tuple", "len"}
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return False
+    calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
+    return all(getattr(call, "attr", getattr(call, "id", None)) in cheap for call in calls)
+
+
+def _binds(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, _DEFINITIONS):
+        return {statement.name}
+    if isinstance(statement, _IMPORTS):
+        return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path, modules: Mapping[str, types.ModuleType]) -> Iterator[None]:
+    hidden = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in modules:
+            sys.modules.pop(name, None)
+        sys.modules.update(hidden)
