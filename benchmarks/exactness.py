@@ -6,7 +6,7 @@ python -m benchmarks.exactness [--frames 20000000] [--play random scripted train
 import argparse
 import sys
 from collections.abc import Callable
-from itertools import cycle, product
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from pong_pg.envs.engine.check import ALE_ACTIONS, GAME_RAM, pong_rom
 from pong_pg.envs.engine.consoles import FastConsoles
 from pong_pg.envs.engine.sweep import placings, sweep
 from pong_pg.envs.plans import IDLE
-from pong_pg.envs.preprocessing import push_screen
+from pong_pg.envs.preprocessing import pong_screen_from_palette, push_screen
 from pong_pg.envs.task import Task
 
 GAMES = 16
@@ -45,22 +45,24 @@ class CheckedConsoles(FastConsoles):
 
     def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         total, ended = np.zeros(len(plans)), np.zeros(len(plans), bool)
-        screens, real_screens = np.zeros((2, len(plans), 1, *stacks.shape[2:]), np.uint8)
+        screens = np.zeros((len(plans), 1, *stacks.shape[2:]), np.uint8)
         for actions in plans.T:
-            frame = np.where(ended, np.int8(IDLE), actions)[:, None]
-            rewards, over = super().play(frame, screens)
-            real_rewards, real_over = self.real.play(frame, real_screens)
+            frame = np.where(ended, np.int8(IDLE), actions)
+            rewards, over = super().play(frame[:, None], screens)
+            outcomes = zip(frame.tolist(), rewards.tolist(), over.tolist(), strict=True)
+            for game, (action, reward, is_over) in enumerate(outcomes):
+                if action == IDLE:
+                    continue
+                ale = self.real.emulators[game]
+                same = ale.act(action) == reward and ale.game_over() == is_over
+                real_screen = pong_screen_from_palette(ale.getScreen())
+                if not same or real_screen.tobytes() != screens[game].tobytes():
+                    raise EnginesDiffer(f"screen, reward or end, after {self.frames:,} frames")
+                self.frames += 1
             real_ram = np.array([ale.getRAM() for ale in self.real.emulators])
-            for name, ours, theirs in (
-                ("RAM", self.states[:, GAME_RAM], real_ram[:, GAME_RAM - console.RAM]),
-                ("screen", screens, real_screens),
-                ("reward", rewards, real_rewards),
-                ("game end", over, real_over),
-            ):
-                if not np.array_equal(ours, theirs):
-                    raise EnginesDiffer(f"{name} differs after {self.frames:,} frames")
+            if not np.array_equal(self.states[:, GAME_RAM], real_ram[:, GAME_RAM - console.RAM]):
+                raise EnginesDiffer(f"RAM, after {self.frames:,} frames")
             total, ended = total + rewards, ended | over
-            self.frames += int((frame != IDLE).sum())
         for game in np.flatnonzero(plans[:, 0] != IDLE):
             push_screen(stacks[game], screens[game, 0])
         self.games += int(ended.sum())
@@ -135,7 +137,9 @@ def main() -> None:
     players = [player for player in PLAYERS if player in options.play]
     for player in players:
         frames = games = 0
-        for seed, task in enumerate(cycle(tasks_for(player)), start=options.seed):
+        tasks = tasks_for(player)
+        for seed in count(options.seed):
+            task = tasks[seed % len(tasks)]
             if frames >= options.frames / len(players):
                 break
             played = check_play(player, task, min(FRAMES_PER_ROUND, options.frames), seed)

@@ -37,7 +37,8 @@ def play(
     nrand: int = 5,
 ) -> None:
     """Play up to `time` decisions, say the score, and show the game. `env` stays open."""
-    game, shown, rewards, over = _OneEnv(env), [], [], False
+    game, rewards, over = _OneEnv(env), [], False
+    shown: list[np.ndarray] = []
     frames = warm_up(game, nrand)
     while len(shown) < time and not over:
         action, _ = sample(policy, preprocess_batch(frames))

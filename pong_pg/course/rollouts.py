@@ -19,7 +19,7 @@ def preprocess_single(image: np.ndarray, bkg_color: np.ndarray = BACKGROUND) -> 
     """(..., 210, 160, 3) to (..., 80, 80): cropped, halved, less the background, in grey."""
     field = np.asarray(image)[(..., *FIELD, slice(None))]
     brightness = field[..., 0].astype(np.float64) + field[..., 1] + field[..., 2]
-    return np.asarray((brightness - np.broadcast_to(bkg_color, 3).sum()) / 3 / 255)
+    return (brightness - np.broadcast_to(bkg_color, 3).sum()) / 3 / 255
 
 
 def preprocess_batch(images: Sequence[np.ndarray], bkg_color: np.ndarray = BACKGROUND) -> Tensor:
@@ -42,13 +42,13 @@ class Policy(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         seen = self.conv2(self.conv1(x).relu()).relu().reshape(-1, self.size)
-        return torch.as_tensor(self.sig(self.fc2(self.fc1(seen).relu())))
+        return self.sig(self.fc2(self.fc1(seen).relu()))
 
 
 def states_to_prob(policy: nn.Module, states: Sequence[Tensor], actions: Any = None) -> Tensor:
     """T states (n, 2, 80, 80) to P(RIGHT), (T, n). Some solutions pass `actions`; it is unused."""
     stacked = torch.stack(list(states))
-    return torch.as_tensor(policy(stacked.flatten(0, -4))).reshape(stacked.shape[:-3])
+    return policy(stacked.flatten(0, -4)).reshape(stacked.shape[:-3])
 
 
 def warm_up(envs: Any, nrand: int) -> tuple[np.ndarray, np.ndarray]:

@@ -198,4 +198,4 @@ def _oddity(kind: str, fields: dict[str, Any]) -> str | None:
 def _values(tensor: _Tensor, storages: dict[str, bytes]) -> np.ndarray:
     stored = np.frombuffer(storages[tensor.storage.key], tensor.storage.dtype)
     places = tensor.offset + np.tensordot(tensor.strides, np.indices(tensor.shape), 1)
-    return np.asarray(stored[places.ravel()], np.float32)
+    return stored[places.ravel()].astype(np.float32)

@@ -101,7 +101,7 @@ class AtariVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
 
     def _points(self, rewards: np.ndarray) -> np.ndarray:
         if self._is_pong:
-            return np.asarray(rewards != 0)
+            return rewards != 0
         before, self._lives = self._lives, self.consoles.lives()
         return self._lives < before
 

@@ -31,7 +31,7 @@ class Categorical:
     def choose(logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         """A sample by the Gumbel-max trick; without an RNG, the likeliest action."""
         noisy = logits if rng is None else logits + rng.gumbel(size=logits.shape)
-        return np.asarray(noisy.argmax(-1))
+        return noisy.argmax(-1)
 
 
 class Gaussian:
@@ -62,7 +62,7 @@ class Gaussian:
         mean, log_std = np.split(parameters, 2, -1)
         if rng is None:
             return mean
-        return np.asarray(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+        return mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
 
 
 Distribution = Categorical | Gaussian

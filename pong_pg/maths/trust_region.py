@@ -1,6 +1,7 @@
 """The three pieces of a TRPO step (arXiv 1502.05477), on flat parameter vectors."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ Operator = Callable[[Tensor], Tensor]
 ACCEPTABLE_SHARE = 0.1
 
 
-def flat_gradient(output: Tensor, parameters: Sequence[Tensor], **options: bool) -> Tensor:
-    gradients = torch.autograd.grad(output, parameters, materialize_grads=True, **options)  # type: ignore[arg-type]
+def flat_gradient(output: Tensor, parameters: Sequence[Tensor], **options: Any) -> Tensor:
+    gradients = torch.autograd.grad(output, parameters, materialize_grads=True, **options)
     return torch.cat([gradient.reshape(-1) for gradient in gradients])
 
 

@@ -89,7 +89,7 @@ class ScreenConvolution(nn.Module):
     def sparse(self, lit: Tensor) -> Tensor:
         layer = _Layer(lit.contiguous().numpy(), self.bands.numpy())
         if torch.is_grad_enabled():
-            return torch.as_tensor(_Convolve.apply(layer, self._table(), self.bias))
+            return _Convolve.apply(layer, self._table(), self.bias)
         # Acting reuses one kernel for a whole rollout. Any change in place bumps the version.
         if self._acting_table is None or self._acting_table[0] != self.weight._version:
             self._acting_table = self.weight._version, self._table()

@@ -14,7 +14,7 @@ from pong_pg.policies.geometry import (
     COURSE_STRIDES,
 )
 from pong_pg.policies.lit import PIXELS, UNLIT
-from pong_pg.support.compiled import helper, kernel
+from pong_pg.support.compiled import helper, kernel, wide
 
 HIDDEN, OUTPUT = COURSE_CHANNELS
 HIDDEN_SIZE, OUTPUT_SIZE = COURSE_SIZES
@@ -78,7 +78,7 @@ def _first_layer(
         for code in lit[frame]:
             if code == UNLIT:
                 break
-            colour, pixel = divmod(np.int64(code), PIXELS)
+            colour, pixel = divmod(wide(code), PIXELS)
             y, x = divmod(pixel, PONG_SIZE)
             grey = np.float32(COURSE_GREYS[colour])
             for row in _windows(y, FIRST_STRIDE, HIDDEN_SIZE):

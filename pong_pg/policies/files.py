@@ -92,7 +92,8 @@ def load_policy(path: Path, network: str | None = None) -> SavedPolicy:
 
 
 def _read_spaces(saved: dict[str, Any], task: Task) -> Spaces:
-    spaces = Spaces(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})
+    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+    spaces = Spaces(**values)
     shape = spaces.observation_shape
     in_range = all(0 < size <= _MAX_SIZE for size in (*shape, spaces.actions))
     if not in_range or len(shape) != (1 if task.family == "vector" else 3):

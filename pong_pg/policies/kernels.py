@@ -14,7 +14,7 @@ from pong_pg.policies.geometry import (
 )
 from pong_pg.policies.lit import COLOURS, GREY_STEP, MAX_LIT, PIXELS, UNLIT
 from pong_pg.policies.simd import make_add_scaled
-from pong_pg.support.compiled import helper, kernel
+from pong_pg.support.compiled import helper, kernel, wide
 
 REACH = OVERLAP * CHANNELS  # one pixel adds to this many consecutive outputs
 _add_reach, _add_row = make_add_scaled(REACH), make_add_scaled(CHANNELS)
@@ -116,8 +116,8 @@ def _next_pixels(
     that the run reaches, and the two knots' shares of it.
     """
     code = np.uint32(lit[sample, frame, place])  # unsigned division is cheaper
-    colour, row = np.int64(code // np.uint32(PIXELS)), np.int64(code // np.uint32(PONG_SIZE))
-    knot, offset = divmod(np.int64(code) - row * PONG_SIZE, KNOT_SPACING)
+    colour, row = wide(code // np.uint32(PIXELS)), wide(code // np.uint32(PONG_SIZE))
+    knot, offset = divmod(wide(code) - row * PONG_SIZE, KNOT_SPACING)
     output_row, phase = divmod(row - colour * PONG_SIZE, STRIDE)
     run = 1
     while (
@@ -139,7 +139,7 @@ def shrink(lit: np.ndarray, along_y: np.ndarray, along_x: np.ndarray) -> np.ndar
         for code in lit[sample, frame]:
             if code == UNLIT:
                 break
-            colour, pixel = divmod(np.int64(code), PIXELS)
+            colour, pixel = divmod(wide(code), PIXELS)
             y, x = divmod(pixel, PONG_SIZE)
             for row in range(rows):
                 for column in range(columns if along_y[y, row] else 0):

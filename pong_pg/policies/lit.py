@@ -56,5 +56,5 @@ def colour_planes(lit: Tensor) -> Tensor:
 def shrink(lit: np.ndarray, along_y: np.ndarray, along_x: np.ndarray) -> np.ndarray:
     """The colour planes, resampled by two matrices: (B, frames, COLOURS, rows, columns)."""
     if compiled := compiled_kernels():
-        return np.asarray(compiled.shrink(lit, along_y, along_x))
-    return np.asarray(along_y.T @ colour_planes(torch.from_numpy(lit)).numpy() @ along_x)
+        return compiled.shrink(lit, along_y, along_x)
+    return along_y.T @ colour_planes(torch.from_numpy(lit)).numpy() @ along_x

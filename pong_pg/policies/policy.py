@@ -59,7 +59,7 @@ class Policy(nn.Module):
         else:
             with torch.no_grad():
                 features = self.trunk(inputs)
-        return torch.as_tensor(self.value_head(features)[:, 0])
+        return self.value_head(features)[:, 0]
 
     def observe(self, inputs: Tensor) -> None:
         self.trunk.observe(inputs)

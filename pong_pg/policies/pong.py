@@ -13,7 +13,7 @@ from pong_pg.policies.network import RECENT_ACTIONS, Network, Spaces, orthogonal
 class PongNetwork(Network):
     """The screen's convolution and the recent actions, then two dense layers."""
 
-    features = 64
+    features = 128
     one_hot: Tensor
 
     def __init__(self, spaces: Spaces) -> None:

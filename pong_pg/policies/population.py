@@ -1,6 +1,5 @@
 """Many versions of one policy, each playing its own game, computed in one batch."""
 
-import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
@@ -21,7 +20,7 @@ def population(policy: Policy, flat_weights: Tensor) -> Forward:
 
     def member(own_weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
         outputs, _ = functional_call(policy, own_weights, inputs[None], tie_weights=False)
-        return torch.as_tensor(outputs[0])
+        return outputs[0]
 
     everyone = vmap(member)
     return lambda inputs: (everyone(weights, inputs), None)

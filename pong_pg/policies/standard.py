@@ -31,7 +31,7 @@ class NatureNetwork(Network):
         self.layers = nn.Sequential(convolutions, orthogonal(nn.Linear(size, 512)), nn.ReLU())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.as_tensor(self.layers(as_floats(inputs)))
+        return self.layers(as_floats(inputs))
 
 
 class MlpNetwork(Network):
@@ -83,4 +83,4 @@ class UserNetwork(Network):
         self.features = output.shape[1]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.as_tensor(self.module(as_floats(inputs)))
+        return self.module(as_floats(inputs))

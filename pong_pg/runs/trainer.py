@@ -33,10 +33,10 @@ def make_objective(config: Config) -> Objective:
 
 
 def choose_device(wanted: str, prefers_gpu: bool) -> torch.device:
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
     if wanted == "auto":
-        return torch.device("cuda" if prefers_gpu and present["cuda"]() else "cpu")
-    if wanted != "cpu" and not present[wanted]():
+        return torch.device("cuda" if prefers_gpu and present["cuda"] else "cpu")
+    if not present[wanted]:
         raise InputError(f"torch finds no {wanted} device on this machine. Use --device cpu.")
     return torch.device(wanted)
 

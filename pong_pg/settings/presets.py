@@ -77,7 +77,7 @@ FAMILY: dict[Family, Layer] = {
 }
 
 TUNED: dict[tuple[Family, str], Layer] = {
-    ("pong", "ppo"): {"steps": 2_000_000, "stop_at_points": 0.94},
+    ("pong", "ppo"): {"stop_at_points": 0.91},
     ("pong", "reinforce"): {"steps": 4_000_000, "num_envs": 16, "rollout_steps": 128},
     ("pong", "vpg"): {"steps": 2_000_000, "num_envs": 32, "rollout_steps": 32},
     ("pong", "trpo"): {"steps": 2_000_000, "num_envs": 64, "rollout_steps": 64},

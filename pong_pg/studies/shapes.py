@@ -32,7 +32,7 @@ def objective_shape(settings: dict[str, Any], run_users_code: bool) -> np.ndarra
             values = np.array([[_value(subject, r, a, weights) for r in RATIOS] for a in (1, -1)])
     except (InputError, RunError):
         return None
-    return np.asarray(values - values[:, [len(RATIOS) // 2]])
+    return values - values[:, [len(RATIOS) // 2]]
 
 
 def _value(subject: Subject, ratio: float, advantage: float, weights: Weights) -> float:
@@ -46,4 +46,4 @@ def _from_gradients(subject: Subject, weights: Weights) -> np.ndarray:
     """A course function works out its own advantages, so its shape is traced from its slopes."""
     parts = np.array_split(RATIOS, 6)
     table = np.hstack([slopes(subject, part.tolist(), 0, weights.epsilon) for part in parts])
-    return np.asarray(cumulative_trapezoid(np.nan_to_num(table), RATIOS, initial=0) * [[1], [-1]])
+    return cumulative_trapezoid(np.nan_to_num(table), RATIOS, initial=0) * [[1], [-1]]

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.event import Event, Listener, register
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Widens a byte for signed arithmetic. In compiled code, `int` would keep it a byte.
+wide = cast(Callable[[Any], int], np.int64)
 log = logging.getLogger(__name__)
 
 
@@ -56,7 +59,7 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(**options)(function))
 
 
-class _CompileNotice(Listener):
+class _CompileNotice(Listener):  # type: ignore[misc]
     """Explains the pause, once, when a kernel is not in the cache."""
 
     said = False

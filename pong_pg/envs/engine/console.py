@@ -8,7 +8,7 @@ from pong_pg.envs.engine import cpu, display
 from pong_pg.envs.engine.cpu import ADDRESS_MASK, MEMORY_SIZE, Op
 from pong_pg.envs.engine.decoder import decode, instruction
 from pong_pg.envs.plans import IDLE
-from pong_pg.support.compiled import helper, kernel
+from pong_pg.support.compiled import helper, kernel, wide
 
 ROM_MD5 = "60e0ea3cbe0913d39803477945e9e5ec"
 ROM_ORIGIN = 0xF000
@@ -90,9 +90,9 @@ def play(
 
 @helper
 def _run_frame(program: np.ndarray, memory: np.ndarray, resistance: int) -> bool:
-    reached_field = cpu.run(program, memory, np.int64(BEFORE_FIELD))
+    reached_field = cpu.run(program, memory, wide(BEFORE_FIELD))
     display.run_field(memory, resistance)
-    return reached_field and cpu.run(program, memory, np.int64(AFTER_FIELD))
+    return reached_field and cpu.run(program, memory, wide(AFTER_FIELD))
 
 
 @helper
@@ -109,4 +109,4 @@ def _make_room(stack: np.ndarray) -> None:
 
 @helper
 def _lead(memory: np.ndarray) -> int:
-    return int(np.int64(memory[AGENT_SCORE]) - np.int64(memory[OPPONENT_SCORE]))
+    return wide(memory[AGENT_SCORE]) - wide(memory[OPPONENT_SCORE])

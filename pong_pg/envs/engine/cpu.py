@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 
 import numpy as np
 
-from pong_pg.support.compiled import helper
+from pong_pg.support.compiled import helper, wide
 
 MEMORY_SIZE = 0x2000  # the console wires up 13 address lines
 ADDRESS_MASK = MEMORY_SIZE - 1
@@ -51,8 +51,8 @@ def run(program: np.ndarray, memory: np.ndarray, start: int) -> bool:
         op = instruction.op
         index = (x & instruction.x_mask) + (y & instruction.y_mask)
         address = (instruction.base + index) & instruction.wrap
-        value = np.int64(memory[address])
-        pc = np.int64(instruction.next)
+        value = wide(memory[address])
+        pc = wide(instruction.next)
         if op == Op.LDA:
             a = result = value
         elif op == Op.LDX:
@@ -138,14 +138,14 @@ def run(program: np.ndarray, memory: np.ndarray, start: int) -> bool:
         elif op == Op.JMP:
             pc = address
         elif op == Op.JMP_INDIRECT:
-            pc = value | np.int64(memory[address + 1]) << 8
+            pc = value | wide(memory[address + 1]) << 8
         elif op == Op.JSR:
             memory[stack], memory[stack - 1] = (pc - 1) >> 8, (pc - 1) & 0xFF
             stack -= 2
             pc = address
         elif op == Op.RTS:
             stack += 2
-            pc = (np.int64(memory[stack]) << 8 | np.int64(memory[stack - 1])) + 1
+            pc = (wide(memory[stack]) << 8 | wide(memory[stack - 1])) + 1
         else:
             return op == Op.STOP
 

@@ -10,7 +10,7 @@ Here `line` counts scanlines from the top of the upper wall: pass k begins line 
 import numpy as np
 
 from pong_pg.envs.preprocessing import AGENT, BALL, OPPONENT, PONG_SIZE
-from pong_pg.support.compiled import helper
+from pong_pg.support.compiled import helper, wide
 
 # The game's variables.
 PADDLE_READ_NOW = 0x80  # the routine reads one paddle a frame, in turn
@@ -28,7 +28,7 @@ PASSES = 91
 FIRST_COUNT = 0x26  # the routine's line counter in pass 0
 FIELD_TOP, FIELD_BOTTOM = 10, 170  # lines between the walls
 OPPONENT_X, AGENT_X, PADDLE_WIDTH = 16, 140, 4
-EARLIEST_BALL_WRITE, PIXELS_PER_CYCLE = 127, 3
+EARLIEST_BALL_WRITE, EARLIEST_AGENT_WRITE, PIXELS_PER_CYCLE = 127, 149, 3
 CENTRED_RESISTANCE = 408_823
 
 
@@ -41,8 +41,8 @@ def run_field(memory: np.ndarray, agent_resistance: int) -> None:
     passes = min(PASSES, max(0, (cycles_to_charge - 2449) // 152 + 1))
     memory[CHARGE_TIME] = FIRST_COUNT + 2 * passes
     reading = SMOOTHED_READINGS + paddle
-    memory[reading] = (np.int64(memory[reading]) + memory[CHARGE_TIME]) >> 1
-    memory[reading + 2] = (np.int64(memory[reading + 2]) + FIRST_COUNT) >> 1  # unplugged
+    memory[reading] = (wide(memory[reading]) + memory[CHARGE_TIME]) >> 1
+    memory[reading + 2] = (wide(memory[reading + 2]) + FIRST_COUNT) >> 1  # unplugged
 
     memory[OPPONENT_HIT] = memory[AGENT_HIT] = memory[WALL_HIT] = 0
     first, last = _lines_near_ball(memory)
@@ -82,15 +82,22 @@ def draw(memory: np.ndarray, screen: np.ndarray) -> None:
 def _ball_shows(memory: np.ndarray, line: int, column: int) -> bool:
     """Whether the ball is switched on as the beam crosses this pixel."""
     this_pass = line >> 1
-    # A delayed ball follows a pass behind. It changes at the end of a line, past both paddles.
     if memory[BALL_DELAYED] & 1:
-        return _ball_on(memory, this_pass - 1)
-    # Otherwise it changes in the pass's first line, later by each slow branch taken on the way.
-    still_charging = FIRST_COUNT + 2 * this_pass <= memory[CHARGE_TIME]
-    paddles_off = 2 - _agent_on(memory, this_pass) - _opponent_on(memory, this_pass)
-    written_at = EARLIEST_BALL_WRITE + PIXELS_PER_CYCLE * (2 * still_charging + paddles_off)
-    written = line & 1 == 1 or column >= written_at
+        # A delayed ball takes this pass's decision only when the next one writes the agent's
+        # paddle, near the end of this pass's second line.
+        written_at = EARLIEST_AGENT_WRITE + PIXELS_PER_CYCLE * _late_cycles(memory, this_pass + 1)
+        written = line & 1 == 1 and column >= written_at
+    else:
+        late = _late_cycles(memory, this_pass) + (not _opponent_on(memory, this_pass))
+        written = line & 1 == 1 or column >= EARLIEST_BALL_WRITE + PIXELS_PER_CYCLE * late
     return _ball_on(memory, this_pass if written else this_pass - 1)
+
+
+@helper
+def _late_cycles(memory: np.ndarray, this_pass: int) -> int:
+    """What a pass's slower branches have cost it, by the time that it writes the agent's paddle."""
+    still_charging = FIRST_COUNT + 2 * this_pass <= memory[CHARGE_TIME]
+    return 2 * still_charging + (not _agent_on(memory, this_pass))
 
 
 @helper
@@ -111,17 +118,17 @@ def _ball_on(memory: np.ndarray, this_pass: int) -> bool:
 @helper
 def _covers(this_pass: int, ahead: int, y: np.uint8, shape: np.uint8) -> bool:
     """An object is on while the line counter, less its y, has none of its shape's bits."""
-    distance = FIRST_COUNT + 2 * this_pass + ahead - np.int64(y)
-    return 0 <= this_pass < PASSES and bool(distance & np.int64(shape) == 0)
+    distance = FIRST_COUNT + 2 * this_pass + ahead - wide(y)
+    return 0 <= this_pass < PASSES and bool(distance & wide(shape) == 0)
 
 
 @helper
 def _lines_near_ball(memory: np.ndarray) -> tuple[int, int]:
-    top = np.int64(memory[BALL_Y]) - FIRST_COUNT - 2
+    top = wide(memory[BALL_Y]) - FIRST_COUNT - 2
     return max(top, 0), min(top + 8, 2 * PASSES)
 
 
 @helper
 def _ball_columns(memory: np.ndarray) -> tuple[int, int]:
-    left = np.int64(memory[BALL_POSITION]) - 49
+    left = wide(memory[BALL_POSITION]) - 49
     return left % 160, (left + 1) % 160

@@ -11,6 +11,8 @@ from pong_pg.envs.engine.display import BALL_Y, SMOOTHED_READINGS
 from pong_pg.envs.plans import NOOP
 
 BALL_SPEEDS, OPPONENT_TARGET = (0xB8, 0xB9, 0xBA), 0x95
+# The game overwrites this on any touch of a wall, even one too slight for it to bounce.
+WALL_SCRATCH = 0x82
 UP, DOWN = 3, 4
 X_OFFSET = 49  # the game's x of the screen's first column
 
@@ -54,6 +56,7 @@ def sweep(ale: ALEInterface, cases: Iterable[Placing]) -> Iterator[tuple[Placing
         twins.fast.load_state_dict(on_fast)
         for address in BALL_SPEEDS:
             twins.poke(address, 0)
+        twins.poke(WALL_SCRATCH, 0xFF)
         twins.poke(BALL_X, case.ball_x)
         twins.poke(BALL_Y, case.ball_y)
         twins.poke(SMOOTHED_READINGS + 1, case.agent_y)

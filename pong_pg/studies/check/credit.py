@@ -93,4 +93,4 @@ def _agreement_with_returns(subject: Subject, whole_return: bool) -> float:
 def _by_step(table: np.ndarray) -> np.ndarray:
     centred = table - table.mean(1, keepdims=True)
     spread = centred.std(1, keepdims=True)
-    return np.asarray(np.where(spread > 1e-3 * spread.max(), centred / (spread + 1e-300), 0))
+    return np.where(spread > 1e-3 * spread.max(), centred / (spread + 1e-300), 0)

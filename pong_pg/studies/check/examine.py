@@ -69,13 +69,13 @@ def _judge_entropy(subject: Subject) -> Finding:
         alone = subject.gradient(trial.without_rewards())
         if np.isfinite(alone).all():
             return alone
-        return np.asarray(subject.gradient(trial) - subject.gradient(trial, beta=0.0))
+        return subject.gradient(trial) - subject.gradient(trial, beta=0.0)
 
     def note(text: str) -> Finding:
         return Finding("note", "entropy", text)
 
     def entropy_slope(p: np.ndarray) -> np.ndarray:
-        return np.asarray(np.log((1 - p) / p) * p * (1 - p))
+        return np.log((1 - p) / p) * p * (1 - p)
 
     start = Trial.on_policy(ordinary_rewards())
     moved = start.at_ratio(np.random.default_rng(0).uniform(0.6, 1.6, start.old.shape))

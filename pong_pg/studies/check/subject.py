@@ -83,13 +83,13 @@ class Subject:
             raise RunError("its result has no gradient: it is cut off from the policy")
         (by_right,) = torch.autograd.grad(gain, table.logits, materialize_grads=True)
         towards_taken = np.where(trial.went_right, 1, -1)
-        return np.asarray(self.sign * towards_taken * by_right.view(trial.new.shape).numpy())
+        return self.sign * towards_taken * by_right.view(trial.new.shape).numpy()
 
     def pushes(self, trial: Trial, epsilon: float = EPSILON) -> np.ndarray:
         """What the rewards add to the derivative by each taken action's log-probability."""
         bonus = self.gradient(trial.without_rewards(), 0.0, epsilon)
         earned = self.gradient(trial, 0.0, epsilon) - (bonus if np.isfinite(bonus).all() else 0)
-        return np.asarray(earned / (1 - trial.new))
+        return earned / (1 - trial.new)
 
     def _evaluate(self, table: _Table, trial: Trial, weights: Weights) -> Tensor:
         if isinstance(self.objective, StudentObjective):
