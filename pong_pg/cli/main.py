@@ -1,5 +1,6 @@
 """`pong-pg train|play|compare`, and the turning of errors into messages and exit statuses."""
 
+import gc
 import logging
 import os
 import sys
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if hasattr(sys.stdout, "reconfigure"):  # a name that the console cannot show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing torch makes so many lasting objects that the usual collections cost a second.
+    gc.set_threshold(100_000)
     log, notices = logging.getLogger("pong_pg"), _Notices()
     log.setLevel(logging.INFO)
     log.addHandler(notices)

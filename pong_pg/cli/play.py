@@ -24,6 +24,7 @@ def _parser() -> Parser:
     add("--live", action="store_true", help="watch in a window")
     add("--json", action="store_true", help="print only JSON")
     add("--network", metavar="FILE.py:CLASS", help="for a policy trained with your own network")
+    add("--env", metavar="MODULE:ID", help="allow importing the module of a policy's own env")
     parser.add_number("--workers", 0, "processes that play; 0 is one for each core", 0, 256)
     return parser
 
@@ -44,6 +45,13 @@ def run(arguments: Sequence[str]) -> int:
     from pong_pg.replay.recording import record, watch
 
     saved = open_policy(options.source, options.network)
+    if options.env not in (None, saved.task.env):
+        raise InputError(f"this policy plays {saved.task.env!r}, not {options.env!r}.")
+    if saved.task.imports_module and not options.env:
+        raise InputError(
+            "this policy's env would import a module, and a policy file never runs code. "
+            f"If you trust it, add --env {saved.task.env}"
+        )
     if options.sticky and saved.task.family == "vector":
         raise InputError(
             f"--sticky is for Atari games, and {saved.task.env} is none. Leave it out."

@@ -83,6 +83,11 @@ class Task:
         return family_of(self.env)
 
     @property
+    def imports_module(self) -> bool:
+        """Gymnasium imports MODULE for an id of the form MODULE:NAME."""
+        return self.family == "vector" and ":" in self.env
+
+    @property
     def atari(self) -> AtariId:
         atari = parse_atari_id(self.env)
         assert atari is not None, f"{self.env} is no Atari game"

@@ -31,7 +31,9 @@ COLOUR_GAINS = (0.25, 0.25, 4.0)  # the ball has 2 pixels to a paddle's 16, and 
 def blur(outputs: int, inputs: int, width: float) -> Tensor:
     """(outputs, inputs): Gaussian bumps, `width` outputs wide. Rows have unit length."""
     distance = torch.arange(outputs)[:, None] - torch.linspace(0, outputs - 1, inputs)
-    return nn.functional.normalize(torch.exp(-0.5 * (distance / width) ** 2), dim=1)
+    bumps = torch.exp(-0.5 * (distance / width) ** 2)
+    # The far tails would make denormal numbers, which processors multiply very slowly.
+    return nn.functional.normalize(bumps * (bumps > 1e-3), dim=1)
 
 
 def interpolation(knots: int) -> Tensor:

@@ -76,6 +76,7 @@ def load_policy(path: Path, network: str | None = None) -> SavedPolicy:
         policy.load_state_dict(content["weights"])
         context = content["context"]
         saved = SavedPolicy(policy, task, int(content["steps"]), bool(content["greedy"]), context)
+        _check_context(saved)
         numbers = [*policy.state_dict().values(), *([] if context is None else [context])]
         finite = all(tensor.isfinite().all() for tensor in numbers)
     except InputError:
@@ -91,6 +92,13 @@ def load_policy(path: Path, network: str | None = None) -> SavedPolicy:
     return saved
 
 
+def _check_context(saved: SavedPolicy) -> None:
+    if saved.context is not None:
+        weights = sum(parameter.numel() for parameter in saved.policy.actor_parameters())
+        if saved.context.shape != (weights, saved.policy.blank_input().numel()):
+            raise ValueError(saved.context.shape)
+
+
 def _read_spaces(saved: dict[str, Any], task: Task) -> Spaces:
     values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
     spaces = Spaces(**values)
@@ -100,4 +108,8 @@ def _read_spaces(saved: dict[str, Any], task: Task) -> Spaces:
         raise ValueError(shape)
     if task.family != "vector" and shape != task.screen_stack_shape:
         raise ValueError(shape)
+    if task.family == "pong" and (spaces.actions, spaces.first_action, spaces.continuous) != (
+        len(task.stock_actions(6)), 0, False
+    ):
+        raise ValueError(spaces)
     return spaces

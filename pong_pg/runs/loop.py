@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from pong_pg.envs.vector import build_envs
@@ -28,6 +29,9 @@ SAVE_EVERY_SHARE, SAVE_EVERY_SECONDS = 0.1, 45.0
 def open_trainer(config: Config) -> Iterator[Trainer]:
     """A trainer, with torch's global settings put back and the workers ended afterwards."""
     choose_device(config.device, prefers_gpu=False)
+    # glibc returns freed memory to the system, and each minibatch then faults it back in.
+    # Freeing one large block, which is never touched, raises the size that it keeps.
+    np.empty(30 * 2**20, np.uint8)
     threads_before = torch.get_num_threads()
     torch.set_num_threads(config.threads or available_cores())
     try:

@@ -110,7 +110,6 @@ def _run(
         require_extra("tensorboard", "tensorboard", "--tensorboard")
     try:
         with stop_requests(defer=False):
-            from pong_pg.runs.closing import close_run
             from pong_pg.runs.loop import Loop, open_trainer
 
             with open_trainer(config) as trainer:
@@ -131,6 +130,8 @@ def _run(
                     folder.path,
                 )
                 loop.run(on_update or (lambda row, last_step: None))
+            from pong_pg.runs.closing import close_run
+
             facts = {"engine": engine, "device": trainer.policy.device.type}
             close_run(config, folder, trainer.budget, loop.seconds, facts)
     except Interrupted as stop:

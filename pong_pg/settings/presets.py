@@ -105,9 +105,18 @@ TUNED: dict[tuple[Family, str], Layer] = {
     },
 }
 
-# A memorised rally fails under sticky actions, so the agent needs more history and more games.
+# A memorised rally fails under sticky actions, so the agent needs many more games, in larger
+# batches, and to end up sure of its moves.
 STICKY_PONG: dict[str, Layer] = {
-    "ppo": {"steps": 4_000_000, "frame_stack": 3},
+    "ppo": {
+        "steps": 4_000_000,
+        "stop_at_points": 0.0,
+        "num_envs": 128,
+        "minibatch_size": 1024,
+        "discount": 0.99,
+        "entropy": 0.025,
+        "entropy_schedule": "linear",
+    },
 }
 
 COURSE: Layer = {

@@ -77,6 +77,8 @@ def _clip(group: Group, run_users_code: bool) -> dict[str, Any]:
     try:
         allowed = network if is_reference(network) and run_users_code else None
         saved = load_policy(run.folder / "policy.pt", allowed)
+        if saved.task.imports_module and not run_users_code:
+            raise InputError("its env would import a module.")
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "clip.mp4")
             record(saved, Game(run.seed, 0, saved.task.sticky), path, CLIP_SECONDS)

@@ -1,5 +1,7 @@
 """A user's own function or class, named as FILE.py:NAME or FILE.ipynb:NAME."""
 
+import __future__
+
 import ast
 import contextlib
 import json
@@ -16,6 +18,8 @@ from pong_pg.support.errors import InputError, first_line, unknown
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+# Statements run one at a time, so a file's own __future__ import would not reach the others.
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 def is_reference(text: str) -> bool:
@@ -63,7 +67,8 @@ def load_reference(
     with _importing_from(path.parent, {module.__name__: module, **(modules or {})}):
         for statement in _needed(statements, name) if selective else statements:
             try:
-                exec(compile(ast.Module([statement], []), str(path), "exec"), vars(module))
+                code = compile(ast.Module([statement], []), str(path), "exec", _LAZY_ANNOTATIONS)
+                exec(code, vars(module))
             except (Exception, SystemExit) as error:
                 # Old notebooks import packages that are gone, and rebind what we supply.
                 if not selective or isinstance(statement, _DEFINITIONS):

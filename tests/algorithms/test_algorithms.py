@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import pong_pg
+from pong_pg import Config
+from pong_pg.algorithms import trpo
+from pong_pg.learning.objective import drift
+from pong_pg.learning.rollout import make_batch
+from pong_pg.maths.distributions import Gaussian
+from pong_pg.maths.schedules import Progress
+from pong_pg.policies.policy import flatten
+from pong_pg.runs.loop import open_trainer
+from pong_pg.runs.trainer import Trainer, make_objective
+from pong_pg.settings.schema import ALGORITHMS
+from tests import probes
+from tests.helpers import NO_CLOSING, TINY
+
+
+def probe_config(algo, updates=40, steps=3, **settings):
+    size = {"num_envs": 32, "rollout_steps": steps, "steps": updates * 32 * steps}
+    quick = {"epochs": 3} if algo == "ppo" else {}
+    rate = {"lr": 0.05, "search_std": 0.5} if algo == "eppo" else {"lr": 0.01, "max_kl": 0.05}
+    return Config(algo=algo, **size | quick | rate | {"critic_epochs": 2} | settings)
+
+
+def final_score(trainer):
+    while not trainer.budget.spent:
+        row = trainer.step()
+    return row["score"]
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize(("env", "least"), [("Delayed", 0.85), ("Shifted", 0.85), ("Aim", -1.8)])
+def test_it_learns_a_probe(algo, env, least):
+    """Chance gets 0.5, 0.5 and about -3.7; ignoring Aim's cue gets at most -2.5."""
+    with open_trainer(probe_config(algo, env=f"{env}-v0")) as trainer:
+        assert final_score(trainer) >= least
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_it_learns_from_pixels(algo):
+    config = probe_config(algo, 30, 1, lr=0.2 if algo == "eppo" else 3e-3, cut_at_points=False)
+    envs = SyncVectorEnv([probes.CuedPixels] * 32, autoreset_mode=AutoresetMode.SAME_STEP)
+    assert final_score(Trainer(config, envs, make_objective(config))) >= 0.85
+
+
+@pytest.mark.parametrize("critic", ["shared", "separate"])
+@pytest.mark.parametrize("algo", ["vpg", "ppo", "trpo"])
+def test_the_critic_learns_a_constant_reward(algo, critic):
+    config = probe_config(algo, 70, 1, env="Constant-v0", critic=critic, rewards="raw", critic_lr=0.02)
+    with open_trainer(config) as trainer:
+        final_score(trainer)
+        values = trainer.collector.collect(trainer.policy).values
+    assert values.numpy() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("critic", ["shared", "separate"])
+def test_trpo_keeps_its_bound_even_after_fitting_the_critic(critic):
+    config = Config(algo="trpo", critic=critic, num_envs=4, rollout_steps=64, max_kl=0.01)
+    with open_trainer(config) as trainer:
+        policy = trainer.policy
+        for _ in range(3):
+            rollout = trainer.collector.collect(policy)
+            assert trainer.algorithm.update(rollout, Progress(0, 0))["step_accepted"]
+            batch = make_batch(rollout, policy, config)
+            assert 0 < drift(policy.distribution, policy(batch.inputs)[0], batch, 1)["kl"] <= 0.01
+
+
+def test_trpo_restores_the_weights_when_no_step_is_accepted(monkeypatch):
+    monkeypatch.setattr(trpo, "line_search", lambda attempt, *_: 0 * attempt(1.0)[0])
+    with open_trainer(probe_config("trpo", env="Cued-v0")) as trainer:
+        before = flatten(trainer.policy.actor_parameters())
+        assert trainer.step()["step_accepted"] == 0
+        assert torch.equal(before, flatten(trainer.policy.actor_parameters()))
+
+
+def test_ppo_stops_early_past_its_kl():
+    steps = []
+    for stop_kl in (0, 1e-5):
+        with open_trainer(probe_config("ppo", env="Cued-v0", epochs=8, stop_kl=stop_kl)) as trainer:
+            steps.append(trainer.step()["gradient_steps"])
+    assert steps == [8, 1]
+
+
+def test_eppos_old_density_is_taken_with_the_context():
+    with open_trainer(probe_config("eppo", env="Cued-v0", context=True)) as trainer:
+        search = trainer.algorithm.search
+        torch.nn.init.normal_(search.slope, std=20)
+        batch = trainer.algorithm.episodes(trainer.collector.collect(trainer.algorithm.actor(), True))
+    gaussian = Gaussian(batch.old_parameters)
+    assert ((batch.actions - gaussian.mean) / gaussian.log_std.exp()).std() == pytest.approx(1, 0.1)
+    torch.testing.assert_close(Gaussian(search(batch.inputs)).log_prob(batch.actions), batch.old_log_probs)
+
+
+def test_a_saved_context_is_used_in_replay():
+    config = probe_config("eppo", 1, env="Cued-v0", context=True, out="run", **NO_CLOSING)
+    content = torch.load(pong_pg.train(config).out / "policy.pt")
+    for weight in content["weights"].values():
+        weight *= weight.ndim < 2  # no path from the observation to the action but the context
+    content["context"][:] = 0
+    content["context"][-1, 1] = 100  # the cue raises action 1's bias
+    torch.save(content, "policy.pt")
+    agent = pong_pg.load("policy.pt")
+    for cue in (0, 1, 0):
+        agent.reset()
+        assert agent.act(np.array([0, 2 * cue - 1], np.float32)) == cue
+
+
+def test_the_course_preset_is_the_notebooks():
+    config = Config(preset="course")
+    assert (config.steps, config.task.frames_per_step, config.critic) == (500 * 2560, 8, "none")
+    with open_trainer(Config(preset="course", **TINY)) as trainer:
+        assert sum(p.numel() for p in trainer.policy.parameters()) == 334_897
+        assert trainer.step()["window_score"] < 0

@@ -1,0 +1,62 @@
+import contextlib
+import io
+import shutil
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import pong_pg
+from pong_pg.cli.main import main
+from tests.helpers import TINY
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = main([str(argument) for argument in arguments])
+        return Outcome(status, out.getvalue(), err.getvalue())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def _tiny_run(tmp_path_factory):
+    return pong_pg.train(TINY | {"out": tmp_path_factory.mktemp("tiny")}).out
+
+
+@pytest.fixture
+def tiny_run(_tiny_run, tmp_path):
+    """A finished run on Pong, which the test may change."""
+    return shutil.copytree(_tiny_run, tmp_path / "tiny run é")
+
+
+@pytest.fixture
+def no_curve(monkeypatch):
+    """Saves a second for each run whose plot nobody looks at."""
+    monkeypatch.setattr("pong_pg.runs.closing.plot_curve", lambda *_: None)

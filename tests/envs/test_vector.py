@@ -1,0 +1,120 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import pong_pg
+from pong_pg.envs import atari
+from pong_pg.envs.ale import open_ale
+from pong_pg.envs.gym import make_stock_atari
+from pong_pg.envs.plans import IDLE, hold, make_sticky
+from pong_pg.envs.preprocessing import AGENT, BALL, OPPONENT, pong_screen, pong_screen_from_palette
+from pong_pg.envs.task import Task, parse_atari_id
+from pong_pg.envs.viewer import Viewer
+
+
+def trace(envs, steps, seed=None):
+    rng, record = np.random.default_rng(0), []
+    if seed is not None:
+        record.append(envs.reset(seed=seed)[0].tobytes())
+    for _ in range(steps):
+        actions = rng.integers(envs.single_action_space.n, size=envs.num_envs)
+        record.append([array.tobytes() for array in envs.step(actions)[:4]])
+    return record
+
+
+def test_the_background_is_removed_on_reset_frames_too():
+    ale = open_ale(Task())
+    for frame in range(80):
+        screen = pong_screen(ale.getScreenRGB())
+        assert np.array_equal(screen, pong_screen_from_palette(ale.getScreen()))
+        assert (screen == AGENT).sum() == (screen[:, 70:72] == AGENT).sum() == 16
+        assert np.count_nonzero(screen) <= 34, frame
+        ale.act(0)
+    assert ((screen == OPPONENT).sum(), (screen == BALL).sum()) == (16, 2)
+
+
+@pytest.mark.parametrize(
+    ("env", "sticky", "skip"),
+    [
+        ("ALE/Pong-v5", 0.25, 4),
+        ("Pong-v4", 0, None),
+        ("Pong-v0", 0.25, None),
+        ("PongNoFrameskip-v4", 0, 1),
+        ("PongNoFrameskip-v0", 0.25, 1),
+        ("PongDeterministic-v4", 0, 4),
+    ],
+)
+def test_each_id_brings_its_protocol(env, sticky, skip):
+    assert (pong_pg.Config(env=env).sticky, parse_atari_id(env).env_frame_skip) == (sticky, skip)
+    assert pong_pg.Config(env=env).task.frames_per_step == (4 if skip else 3)
+
+
+@pytest.mark.parametrize(
+    ("task", "stock_skip"),
+    [
+        (Task(noop_max=0), 4),
+        (Task(noop_max=0), 1),
+        (Task("BreakoutNoFrameskip-v4", noop_max=0, actions="all", frame_stack=4), 1),
+    ],
+)
+def test_a_viewer_on_stock_gymnasium_sees_what_training_sees(task, stock_skip):
+    envs = pong_pg.make_vec(1, **vars(task))
+    stock, viewer = make_stock_atari(task, 0.0, stock_skip), Viewer(task, stock_skip)
+    stock.reset(seed=0)
+    stock.unwrapped.ale.act(0)
+    viewer.see(stock.unwrapped.ale.getScreenRGB())
+    envs.reset(seed=0)
+    for step, action in enumerate(np.random.default_rng(0).integers(3, size=100)):
+        observations, rewards, *_ = envs.step(np.array([action]))
+        reward, due = 0, False
+        while not due:
+            frame, gained, *_ = stock.step(viewer.stock_action(action))
+            reward, due = reward + gained, viewer.see(frame)
+        assert reward == rewards[0]
+        assert step < task.frame_stack or np.array_equal(viewer.observation, observations[0])
+
+
+def test_neither_the_engine_nor_the_workers_change_anything(monkeypatch):
+    monkeypatch.setattr(atari, "MAX_GAME_FRAMES", 150)  # so that games restart
+    kinds = [("fast", 1), ("ale", 1), ("ale", 2)]
+    traces = [trace(pong_pg.make_vec(3, engine=e, workers=w, sticky=0.25), 90, 5) for e, w in kinds]
+    assert traces[0] == traces[1] == traces[2]
+    one, two = (trace(pong_pg.make_vec(64, workers=threads), 40, 5) for threads in (1, 2))
+    assert one == two
+
+
+@pytest.mark.parametrize("options", [{"engine": "fast"}, {"engine": "ale"}, {"env": "Breakout-v4"}])
+def test_a_restored_state_continues_exactly(options):
+    first, second = (pong_pg.make_vec(2, sticky=0.25, workers=1, **options) for _ in range(2))
+    trace(first, 50, seed=0)
+    second.load_state_dict(first.state_dict())
+    assert trace(first, 60) == trace(second, 60)
+
+
+def test_a_game_restarts_in_the_step_that_ends_it():
+    envs = pong_pg.make_vec(1)
+    assert isinstance(envs, gymnasium.vector.VectorEnv)
+    assert envs.reset(seed=0)[0] in envs.observation_space
+    score, terminated = 0, [False]
+    while not terminated[0]:
+        observations, rewards, terminated, _, info = envs.step(np.array([0]))
+        score += rewards[0]
+    assert score == -21
+    assert (info["final_obs"][0] == OPPONENT).any()
+    assert not (observations == OPPONENT).any()  # it appears only with the first serve
+
+
+def test_stickiness_is_drawn_for_each_frame():
+    games = 20_000
+    plans = hold(np.full(games, 3, np.int8), np.full(games, 4))
+    sticky = make_sticky(plans, np.full(games, 4, np.int8), 0.25, np.random.default_rng(0))
+    assert (sticky == 4).mean(0) == pytest.approx(0.25 ** np.arange(1, 5), abs=0.01)
+    assert hold(np.array([3, 4], np.int8), np.array([0, 2])).tolist() == [[IDLE, IDLE], [4, 4]]
+
+
+@pytest.mark.parametrize("actions", [[0], [0, 3], [-1, 0], [0.5, 1.0]])
+def test_wrong_actions_are_refused(actions):
+    envs = pong_pg.make_vec(2)
+    envs.reset()
+    with pytest.raises(ValueError, match="2 integers from 0 to 2"):
+        envs.step(actions)

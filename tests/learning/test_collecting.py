@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+
+import tests.probes  # noqa: F401
+from pong_pg import Config, RunError
+from pong_pg.learning.adam import Adam
+from pong_pg.learning.objective import drift
+from pong_pg.learning.rewards import RewardTransform
+from pong_pg.learning.rollout import Batch, make_batch, minibatches
+from pong_pg.runs.loop import open_trainer
+
+
+def test_no_step_is_lost_or_doubled_and_truncation_keeps_the_last_state():
+    config = Config(env="Counting-v0", num_envs=2, rollout_steps=4, rewards="raw")
+    with open_trainer(config) as trainer:
+        first, second = (trainer.collector.collect(trainer.policy) for _ in range(2))
+        last_states = first.inputs[2] + torch.tensor([1.0, 0])
+        torch.testing.assert_close(first.next_values[2], trainer.policy.value(last_states))
+    assert torch.cat([first.rewards, second.rewards])[:, 0].tolist() == [1, 2, 3, 1, 2, 3, 1, 2]
+    assert torch.cat([first.inputs, second.inputs])[:, 1, 0].tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
+    assert first.truncated[:, 0].tolist() == [False, False, True, False]
+    assert not first.terminated.any()
+    assert torch.equal(first.next_values[-1], second.values[0])
+
+
+@pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
+def test_an_updates_first_ratio_is_one(env):
+    config = Config(env=env, num_envs=2, rollout_steps=40)
+    with open_trainer(config) as trainer:
+        trainer.step()
+        policy = trainer.policy
+        batch = make_batch(trainer.collector.collect(policy), policy, config)
+        moved = drift(policy.distribution, policy(batch.inputs)[0], batch, epsilon=1e-4)
+    assert moved == pytest.approx({"kl": 0, "clip_fraction": 0}, abs=1e-6)
+
+
+def test_an_env_that_gives_nan_is_blamed():
+    with open_trainer(Config(env="NotANumber-v0")) as trainer, pytest.raises(RunError, match="gave"):
+        trainer.step()
+
+
+def test_minibatches_are_shuffled_without_replacement():
+    batch = Batch(*[torch.arange(10)] * 7)
+    parts = [part.actions.tolist() for part in minibatches(batch, 4, 2, np.random.default_rng(0))]
+    first, second = ([i for part in epoch for i in part] for epoch in (parts[:3], parts[3:]))
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second
+
+
+def test_scaled_rewards_do_not_depend_on_their_unit():
+    rewards, ends = np.random.default_rng(0).random((9, 2)), np.zeros((9, 2), bool)
+    small, large = (RewardTransform("scaled", 0.9, 2)(unit * rewards, ends) for unit in (1, 1000))
+    assert small == pytest.approx(large)
+
+
+def test_adam_equals_torchs():
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 2, 6).view(2, 3)) for _ in range(2))
+    adam, reference = Adam([ours], max_norm=3.0), torch.optim.Adam([theirs], lr=0.1)
+    for _ in range(20):
+        adam.step((ours**4).sum(), 0.1)
+        reference.zero_grad()
+        (theirs**4).sum().backward()
+        torch.nn.utils.clip_grad_norm_([theirs], 3.0)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

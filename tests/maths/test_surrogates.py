@@ -1,0 +1,121 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from pong_pg import Config
+from pong_pg.learning.objective import Objective, Weights
+from pong_pg.learning.rollout import Batch, Rollout, make_batch
+from pong_pg.maths import surrogates
+from pong_pg.maths.distributions import Categorical, Gaussian
+from pong_pg.maths.schedules import Progress, scheduled
+from pong_pg.maths.surrogates import OBJECTIVES
+from pong_pg.policies.network import Spaces
+from pong_pg.policies.policy import Policy
+from pong_pg.settings.variants import VARIANTS
+from tests.helpers import COURSE_VALUES
+
+WEIGHTS = Weights(epsilon=0.1, beta=0.01, kl_weight=1.0)
+
+
+def gain_of(name, logits, old_logits, actions, advantages, regulariser="none"):
+    objective = Objective(OBJECTIVES[name], Config(regulariser=regulariser))
+    old_log_probs = Categorical(old_logits).log_prob(actions)
+    batch = Batch(logits, actions, old_logits, old_log_probs, advantages, advantages, advantages)
+    gain = objective.of(Categorical, logits, batch, WEIGHTS)
+    return gain, torch.autograd.grad(gain, logits)[0]
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_named_variants_match_the_course(name):
+    table = {key: torch.tensor(COURSE_VALUES[key]) for key in ("logit_right", "actions", "rewards")}
+    right, actions = table["logit_right"].requires_grad_(), table["actions"] - 4
+    taken = torch.tensor(COURSE_VALUES["old_prob_of_action"])
+    old_right = torch.where(actions == 0, taken, 1 - taken)
+    old = torch.stack([old_right, 1 - old_right], -1).log()
+    never, zeros = torch.zeros(6, 4, dtype=torch.bool), torch.zeros(6, 4)
+    rewards = table["rewards"]
+    rollout = Rollout(zeros, actions, old, rewards, rewards, never, never, never, zeros, zeros)
+    config = Config(preset="course", surrogate=name, num_envs=4, rollout_steps=6)
+    batch = make_batch(rollout, Policy(Spaces((1,), False, 2), "mlp", "none"), config)
+    logits = torch.stack([right, zeros], -1).flatten(0, 1)
+    gain = Objective(OBJECTIVES[config.objective], config).of(Categorical, logits, batch, WEIGHTS)
+    gain.backward()
+    expected = COURSE_VALUES["expected"][name]
+    assert gain.item() == pytest.approx(expected["objective"], abs=2e-6)
+    assert right.grad.numpy() == pytest.approx(np.array(expected["gradient_by_logit"]), abs=2e-6)
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_at_ratio_one_the_gradient_is_reinforces(name):
+    torch.manual_seed(0)
+    logits, advantages = torch.randn(8, 3, requires_grad=True), torch.randn(8)
+    actions = torch.randint(3, (8,))
+    _, gradient = gain_of(name, logits, logits.detach(), actions, advantages)
+    expected = advantages[:, None] * (torch.eye(3)[actions] - logits.softmax(-1)) / 8
+    assert torch.allclose(gradient, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("regulariser", ["entropy", "cross-entropy", "taken-entropy"])
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_finite_at_saturated_logits(name, regulariser):
+    cases = torch.tensor(list(product([-200.0, 0, 200], [-200.0, 0, 200], [-1.0, 1])))
+    new, old = (torch.nn.functional.pad(cases[:, [i]], (0, 1)) for i in (0, 1))
+    actions = torch.zeros(len(cases), dtype=torch.long)
+    gain, gradient = gain_of(name, new.requires_grad_(), old, actions, cases[:, 2], regulariser)
+    assert gain.isfinite()
+    assert gradient.isfinite().all()
+
+
+# For A = 1 then A = -1, at r = 0.5, 1.05, 1.5 and 4, with epsilon 0.1.
+@pytest.mark.parametrize(
+    ("name", "values", "slopes"),
+    [
+        ("clip", [0.5, 1.05, 1.1, 1.1, -0.9, -1.05, -1.5, -4], [1, 1, 0, 0, 0, -1, -1, -1]),
+        ("dual-clip", [0.5, 1.05, 1.1, 1.1, -0.9, -1.05, -1.5, -3], [1, 1, 0, 0, 0, -1, -1, 0]),
+        ("ratio-first", [0.5, 1.05, 1.1, 1.1, -0.5, -1.05, -1.1, -1.1], [1, 1, 0, 0, -1, -1, 0, 0]),
+        (
+            "spo",
+            [-0.75, 1.0375, 0.25, -41, -1.75, -1.0625, -2.75, -49],
+            [6, 0.5, -4, -29, 4, -1.5, -6, -31],
+        ),
+    ],
+)
+def test_every_case_of_the_clips(name, values, slopes):
+    ratio = torch.tensor([0.5, 1.05, 1.5, 4.0] * 2, requires_grad=True)
+    gains = OBJECTIVES[name](ratio, torch.tensor([1.0] * 4 + [-1.0] * 4), 0.1)
+    gains.sum().backward()
+    assert gains.tolist() == pytest.approx(values, abs=1e-4)
+    assert ratio.grad.tolist() == pytest.approx(slopes, abs=1e-4)
+
+
+def test_the_kl_weight_adapts_as_in_the_paper():
+    assert [surrogates.adapt_kl_weight(1, kl, 0.01) for kl in (0.005, 0.012, 0.02)] == [0.5, 1, 2]
+
+
+def test_schedules():
+    kinds = ("constant", "linear", "exponential")
+    assert [scheduled(2, kind, 0.5, Progress(3, 0.25)) for kind in kinds] == [2, 1.5, 0.25]
+
+
+@pytest.mark.parametrize("kind", [Categorical, Gaussian])
+def test_distributions_agree_with_torchs(kind):
+    torch.manual_seed(0)
+    a, b, d = torch.randn(5, 4), torch.randn(5, 4), torch.distributions
+    if kind is Categorical:
+        p, q = (d.Categorical(logits=x) for x in (a, b))
+    else:
+        p, q = (d.Independent(d.Normal(x[:, :2], x[:, 2:].exp()), 1) for x in (a, b))
+    actions = p.sample()
+    assert torch.allclose(kind(a).log_prob(actions), p.log_prob(actions), atol=1e-5)
+    assert torch.allclose(kind(a).entropy(), p.entropy(), atol=1e-5)
+    assert torch.allclose(kind(a).kl(kind(b)), d.kl_divergence(p, q), atol=1e-4)
+
+
+def test_samples_follow_their_distribution():
+    rng = np.random.default_rng(0)
+    actions = Categorical.choose(np.log(np.tile([0.1, 0.3, 0.6], (20_000, 1))), rng)
+    assert np.bincount(actions) / 20_000 == pytest.approx([0.1, 0.3, 0.6], abs=0.01)
+    numbers = Gaussian.choose(np.tile([3, np.log(2)], (20_000, 1)), rng)
+    assert (numbers.mean(), numbers.std()) == pytest.approx((3, 2), abs=0.05)

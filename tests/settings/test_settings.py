@@ -1,0 +1,92 @@
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pong_pg import Config, InputError
+from pong_pg.settings.config import FIELDS, overlay
+from pong_pg.settings.files import format_config, read_config_file
+from pong_pg.settings.schema import ALGORITHMS
+
+CLEAN = 'algo = "vpg"\nsteps = 2000000\nnum_envs = 8\nvideo = false\n'
+
+
+def read(content):
+    Path("run.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_config_file(Path("run.toml"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("num_envs", "Num-Envs").replace("vpg", "VPG"),
+        CLEAN.replace("false", "False").replace('"vpg"', "vpg  # plain"),
+        *(CLEAN.replace("2000000", steps) for steps in ("2e6", "2_000_000", "2M", '"2m"', "2000k")),
+    ],
+)
+def test_files_as_people_save_them(content):
+    assert read(content) == {"algo": "vpg", "steps": 2_000_000, "num_envs": 8, "video": False}
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("learning_rate = 1", "line 5: unknown setting"),
+        ("entropi = 1", "Did you mean 'entropy'"),
+        ("lr = nan", "line 5: --lr must be a number"),
+        ("lr = 0,001", "line 5: --lr must be a number"),
+        ("seed = 1.5", "whole number"),
+        ("seed = true", "whole number"),
+        ("Steps = 5", "line 5: steps is set twice"),
+        ("[ppo]", "line 5: settings have no sections"),
+        ("lr: 0.1", "line 5"),
+        ("format_version = 2", "Upgrade"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(line, said):
+    with pytest.raises(InputError, match=said):
+        read(CLEAN + line)
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=6) | st.text().map(str.encode))
+def test_damaged_files_give_only_clear_errors(place, cut, junk):
+    try:
+        assert Config(**read(CLEAN.encode()[:place] + junk + CLEAN.encode()[place + cut :])).steps
+    except InputError as error:
+        assert len(str(error).splitlines()) == 1
+
+
+@given(st.sampled_from(sorted(FIELDS)), st.none() | st.floats() | st.integers() | st.text(max_size=8))
+def test_any_value_is_refused_clearly_or_survives_a_file(name, value):
+    with contextlib.suppress(InputError):
+        config = Config(**{name: value})
+        assert Config(**read(format_config(config))) == replace(config, out="")
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("env", ["Pong", "ALE/Pong-v5", "CartPole-v1"])
+def test_a_resolved_config_reads_back_the_same(algo, env):
+    config = Config(algo=algo, env=env)
+    assert Config(**read(format_config(config))) == config
+
+
+def test_flags_beat_the_file_which_beats_the_preset():
+    saved = read(format_config(Config(preset="course", lr=0.5, clip=0.3)))
+    config = Config(**overlay(saved, {"lr": 0.25, "surrogate": "ratio"}))
+    assert (config.lr, config.clip, config.rollout_steps) == (0.25, 0.3, 320)
+    assert (config.objective, config.credit) == ("ratio", "from-start")
+
+
+def test_a_named_variant_sets_every_axis_that_is_not_given():
+    config = Config(surrogate="clip-sum", regulariser="entropy")
+    assert (config.reduction, config.critic, config.regulariser) == ("sum", "none", "entropy")
+
+
+def test_asking_for_steps_turns_the_early_stop_off():
+    assert Config().stop_at_points > 0
+    assert Config(steps=1000).stop_at_points == 0

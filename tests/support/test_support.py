@@ -1,0 +1,63 @@
+import os
+import queue
+import threading
+from pathlib import Path
+
+import pytest
+
+from pong_pg.support import compiled, usercode
+from pong_pg.support.shell import command
+from pong_pg.support.workers import Worker, WorkerError
+
+
+def test_a_workers_own_error_is_raised():
+    worker = Worker(queue.Queue)
+    with pytest.raises(WorkerError, match="Empty"):
+        worker.call("get_nowait")
+    assert worker.call("qsize") == 0
+    with pytest.raises(WorkerError, match="invalid literal"):
+        Worker(int, "x").call("bit_length")
+
+
+def test_a_hung_worker_is_ended():
+    worker = Worker(threading.Event, patience=0.5)
+    with pytest.raises(WorkerError, match="no answer"):
+        worker.call("wait")
+    assert worker.process.poll() is not None
+
+
+def test_an_answer_that_nobody_waited_for_is_dropped():
+    worker = Worker(str, "pong")
+    worker.send("upper")
+    assert worker.call("title") == "Pong"
+
+
+def test_the_compile_cache_is_keyed_on_every_source(tmp_path):
+    Path("kernel.py").write_text("a")
+    Path("callee.py").write_text("b")
+    before = compiled.source_key(tmp_path)
+    Path("callee.py").write_text("c")
+    assert compiled.source_key(tmp_path) != before
+
+
+def test_an_unwritable_cache_is_no_error(tmp_path, monkeypatch, caplog):
+    Path("file").touch()
+    monkeypatch.setenv("PONG_PG_CACHE", "file/cache")
+    assert compiled._cache_folder(tmp_path) is None
+    assert "PONG_PG_CACHE" in caplog.text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX quoting")
+def test_a_name_in_a_command_stays_text():
+    assert command("play", "a b; $(c)") == "pong-pg play 'a b; $(c)'"
+
+
+def test_a_file_may_import_its_neighbours_and_define_dataclasses():
+    Path("neighbour_of_mine.py").write_text("SCALE = 3")
+    Path("mine.py").write_text(
+        "from __future__ import annotations\nimport dataclasses\n"
+        "from neighbour_of_mine import SCALE\n"
+        "@dataclasses.dataclass\nclass Box:\n    size: int = SCALE\n"
+        "def f(x: Undefined): return Box().size\n"
+    )
+    assert usercode.load_reference("mine.py:f")(0) == 3
