@@ -14,7 +14,10 @@ TINY = {"num_envs": 2, "rollout_steps": 32, "steps": 256, "workers": 1} | NO_CLO
 
 def flags(settings):
     named = {key.replace("_", "-"): value for key, value in settings.items()}
-    return [f"--no-{k}" if v is False else f"--{k}" if v is True else f"--{k}={v}" for k, v in named.items()]
+    return [
+        f"--no-{k}" if v is False else f"--{k}" if v is True else f"--{k}={v}"
+        for k, v in named.items()
+    ]
 
 
 def read_video(path):

@@ -57,7 +57,10 @@ def _report(result: Result, config: Config) -> None:
     print("  " + "  ".join(name for name in outputs if (result.out / name).exists()))
     network = ["--network", config.network] if is_reference(config.network) else []
     own_env = ["--env", config.env] if config.task.imports_module else []
-    print("Watch it:  ", command("play", result.out, *network, *own_env, "--video", "game.mp4", "--panel"))
+    print(
+        "Watch it:  ",
+        command("play", result.out, *network, *own_env, "--video", "game.mp4", "--panel"),
+    )
     print("Train more:", command("train", "--resume", result.out, "--steps", 2 * result.steps))
 
 

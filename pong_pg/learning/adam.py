@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pong_pg.maths.trust_region import flat_gradient
-from pong_pg.support.errors import Diverged, RunError
+from pong_pg.support.errors import Diverged
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -24,8 +24,6 @@ def require_finite(number: float) -> float:
 
 def checked_gradient(output: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, float]:
     """The flat gradient and its norm, or an error before any weight is touched."""
-    if not output.requires_grad:
-        raise RunError("the surrogate does not depend on the policy, so it has no gradient")
     require_finite(output.item())
     gradient = flat_gradient(output, parameters)
     return gradient, require_finite(gradient.norm().item())

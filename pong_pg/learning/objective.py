@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -83,9 +84,26 @@ class Objective:
         mean = (gain + weights.beta * bonus).mean()
         return mean * config.rollout_steps if config.reduction == "sum" else mean
 
+    def try_out(self, policy: Policy) -> None:
+        """Call a user's function on made-up samples, so that a mistake shows before any work."""
+        count = 4 * self.config.num_envs
+        inputs = policy.blank_input().repeat_interleave(count, 0)
+        old = policy(inputs)[0].detach()
+        chosen = policy.distribution.choose(old.cpu().numpy(), np.random.default_rng(0))
+        actions = torch.from_numpy(chosen).to(old.device)
+        credit = torch.linspace(-1, 1, count, device=old.device)
+        old_log_probs = policy.distribution(old).log_prob(actions)
+        batch = Batch(inputs, actions, old, old_log_probs, credit, credit, credit.round())
+        try:
+            self.evaluate(policy, batch, self.weights(Progress(0, 0.0)))
+        except RunError as error:
+            raise InputError(str(error)) from error
+
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         try:
             gain = self.function(*arguments, **keywords)
+            if isinstance(gain, Tensor) and torch.is_grad_enabled() and not gain.requires_grad:
+                raise ValueError("its result has no gradient: it is cut off from the policy")
             return -gain if self.config.negate else gain
         except Exception as error:
             if not usercode.is_reference(self.config.objective):

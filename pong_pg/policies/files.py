@@ -109,7 +109,9 @@ def _read_spaces(saved: dict[str, Any], task: Task) -> Spaces:
     if task.family != "vector" and shape != task.screen_stack_shape:
         raise ValueError(shape)
     if task.family == "pong" and (spaces.actions, spaces.first_action, spaces.continuous) != (
-        len(task.stock_actions(6)), 0, False
+        len(task.stock_actions(6)),
+        0,
+        False,
     ):
         raise ValueError(spaces)
     return spaces

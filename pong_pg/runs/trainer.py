@@ -20,6 +20,7 @@ from pong_pg.runs.budget import Budget
 from pong_pg.runs.scoreboard import Scoreboard
 from pong_pg.settings.config import Config
 from pong_pg.support.errors import InputError
+from pong_pg.support.usercode import is_reference
 
 Row = dict[str, Any]
 
@@ -53,6 +54,8 @@ class Trainer:
         self.collector = Collector(envs, self.policy, config, self.rng)
         self.scoreboard = Scoreboard(config)
         self.budget = Budget(config.steps)
+        if is_reference(config.objective):
+            objective.try_out(self.policy)
 
     def step(self) -> Row:
         """Play a rollout, learn from it, and return that update's metrics."""

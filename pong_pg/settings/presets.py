@@ -105,16 +105,18 @@ TUNED: dict[tuple[Family, str], Layer] = {
     },
 }
 
-# A memorised rally fails under sticky actions, so the agent needs many more games, in larger
-# batches, and to end up sure of its moves.
+# A memorised rally fails under sticky actions, so the agent needs more history and many
+# more games, in larger batches, and to end up sure of its moves.
 STICKY_PONG: dict[str, Layer] = {
     "ppo": {
-        "steps": 4_000_000,
+        "steps": 5_000_000,
         "stop_at_points": 0.0,
+        "frame_stack": 3,
+        "lr": 2e-3,
         "num_envs": 128,
         "minibatch_size": 1024,
         "discount": 0.99,
-        "entropy": 0.025,
+        "entropy": 0.02,
         "entropy_schedule": "linear",
     },
 }

@@ -35,6 +35,7 @@ def objective_shape(settings: dict[str, Any], run_users_code: bool) -> np.ndarra
     return values - values[:, [len(RATIOS) // 2]]
 
 
+@torch.no_grad()
 def _value(subject: Subject, ratio: float, advantage: float, weights: Weights) -> float:
     old, new = (torch.tensor([[p, 1 - p]]).log() for p in OLD_PROBABILITY * np.array([1, ratio]))
     advantages = torch.tensor([float(advantage)])

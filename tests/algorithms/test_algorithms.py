@@ -32,11 +32,20 @@ def final_score(trainer):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.parametrize(("env", "least"), [("Delayed", 0.85), ("Shifted", 0.85), ("Aim", -1.8)])
-def test_it_learns_a_probe(algo, env, least):
-    """Chance gets 0.5, 0.5 and about -3.7; ignoring Aim's cue gets at most -2.5."""
-    with open_trainer(probe_config(algo, env=f"{env}-v0")) as trainer:
-        assert final_score(trainer) >= least
+@pytest.mark.parametrize("env", ["Delayed-v0", "Shifted-v0"])
+def test_it_learns_a_probe(algo, env):
+    with open_trainer(probe_config(algo, env=env)) as trainer:
+        assert final_score(trainer) >= 0.85  # chance gets 0.5
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_it_learns_to_aim_a_continuous_action(algo):
+    with open_trainer(probe_config(algo, 70, 2, env="Aim-v0", lr_schedule="linear")) as trainer:
+        final_score(trainer)
+        policy = trainer.policy
+    means = policy(torch.tensor([[0.0, -1], [0, 1]]))[0][:, :1].detach().numpy()
+    low, high = policy.spaces.to_env(means)[:, 0]
+    assert low < 4 < 6 < high  # the targets are 2.5 and 7.5, and both start at 5
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -49,7 +58,9 @@ def test_it_learns_from_pixels(algo):
 @pytest.mark.parametrize("critic", ["shared", "separate"])
 @pytest.mark.parametrize("algo", ["vpg", "ppo", "trpo"])
 def test_the_critic_learns_a_constant_reward(algo, critic):
-    config = probe_config(algo, 70, 1, env="Constant-v0", critic=critic, rewards="raw", critic_lr=0.02)
+    config = probe_config(
+        algo, 70, 1, env="Constant-v0", critic=critic, rewards="raw", critic_lr=0.02
+    )
     with open_trainer(config) as trainer:
         final_score(trainer)
         values = trainer.collector.collect(trainer.policy).values
@@ -88,10 +99,14 @@ def test_eppos_old_density_is_taken_with_the_context():
     with open_trainer(probe_config("eppo", env="Cued-v0", context=True)) as trainer:
         search = trainer.algorithm.search
         torch.nn.init.normal_(search.slope, std=20)
-        batch = trainer.algorithm.episodes(trainer.collector.collect(trainer.algorithm.actor(), True))
+        batch = trainer.algorithm.episodes(
+            trainer.collector.collect(trainer.algorithm.actor(), True)
+        )
     gaussian = Gaussian(batch.old_parameters)
     assert ((batch.actions - gaussian.mean) / gaussian.log_std.exp()).std() == pytest.approx(1, 0.1)
-    torch.testing.assert_close(Gaussian(search(batch.inputs)).log_prob(batch.actions), batch.old_log_probs)
+    torch.testing.assert_close(
+        Gaussian(search(batch.inputs)).log_prob(batch.actions), batch.old_log_probs
+    )
 
 
 def test_a_saved_context_is_used_in_replay():

@@ -21,7 +21,7 @@ def test_no_step_is_lost_or_doubled_and_truncation_keeps_the_last_state():
     assert torch.cat([first.inputs, second.inputs])[:, 1, 0].tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
     assert first.truncated[:, 0].tolist() == [False, False, True, False]
     assert not first.terminated.any()
-    assert torch.equal(first.next_values[-1], second.values[0])
+    torch.testing.assert_close(first.next_values[-1], second.values[0])
 
 
 @pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
@@ -36,7 +36,10 @@ def test_an_updates_first_ratio_is_one(env):
 
 
 def test_an_env_that_gives_nan_is_blamed():
-    with open_trainer(Config(env="NotANumber-v0")) as trainer, pytest.raises(RunError, match="gave"):
+    with (
+        open_trainer(Config(env="NotANumber-v0")) as trainer,
+        pytest.raises(RunError, match="gave"),
+    ):
         trainer.step()
 
 

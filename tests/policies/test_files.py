@@ -35,7 +35,17 @@ def test_loading_runs_no_code(how, name):
 
 def test_an_env_id_in_a_file_imports_nothing(cli):
     Path("trap.py").write_text("open('sprung', 'w')")
-    pong_pg.train({"env": "CartPole-v1", "steps": 1, "num_envs": 2, "rollout_steps": 4, "out": "run", "evaluate": False, "video": False})
+    pong_pg.train(
+        {
+            "env": "CartPole-v1",
+            "steps": 1,
+            "num_envs": 2,
+            "rollout_steps": 4,
+            "out": "run",
+            "evaluate": False,
+            "video": False,
+        }
+    )
     content = torch.load("run/policy.pt")
     content["task"]["env"] = "trap:CartPole-v1"
     torch.save(content, "run/policy.pt")
@@ -51,7 +61,9 @@ def test_an_env_id_in_a_file_imports_nothing(cli):
 def test_damaged_bytes_give_a_clear_error_or_the_same_policy(data):
     raw = bytearray(SHIPPED_POLICY.read_bytes())
     place = data.draw(st.integers(0, len(raw) - 1) | st.integers(len(raw) - 2000, len(raw) - 1))
-    raw[place : place + data.draw(st.sampled_from([1, 8, len(raw)]))] = data.draw(st.binary(max_size=8))
+    raw[place : place + data.draw(st.sampled_from([1, 8, len(raw)]))] = data.draw(
+        st.binary(max_size=8)
+    )
     Path("damaged.pt").write_bytes(raw)
     with contextlib.suppress(pong_pg.InputError):
         weights = files.load_policy(Path("damaged.pt")).policy.state_dict()
@@ -61,9 +73,13 @@ def test_damaged_bytes_give_a_clear_error_or_the_same_policy(data):
 @given(st.data())
 def test_damaged_content_gives_a_clear_error_or_an_agent_that_acts(data):
     content = torch.load(SHIPPED_POLICY)
-    table = data.draw(st.sampled_from([content, content["task"], content["spaces"], content["weights"]]))
+    table = data.draw(
+        st.sampled_from([content, content["task"], content["spaces"], content["weights"]])
+    )
     key = data.draw(st.sampled_from(sorted(table)))
-    table[key] = data.draw(st.sampled_from([None, -1, 7, 10**12, "x", [], [1, 2], {}, torch.ones(2)]))
+    table[key] = data.draw(
+        st.sampled_from([None, -1, 7, 10**12, "x", [], [1, 2], {}, torch.ones(2)])
+    )
     if data.draw(st.booleans()):
         del table[key]
     torch.save(content, "damaged.pt")

@@ -92,7 +92,10 @@ def test_acting_follows_changes_to_the_weights(screens):
 
 def test_a_population_equals_its_members_one_by_one(screens):
     policy = Policy(SPACES, "pong-tiny", "none")
-    inputs, parameters = torch.from_numpy(policy.trunk.encode(screens, None)), policy.actor_parameters()
+    inputs, parameters = (
+        torch.from_numpy(policy.trunk.encode(screens, None)),
+        policy.actor_parameters(),
+    )
     weights = torch.randn(len(inputs), len(flatten(parameters)))
     together, _ = population(policy, weights)(inputs)
     for member, own in enumerate(weights):
@@ -104,4 +107,6 @@ def test_the_mlp_keeps_the_moments_of_all_it_has_seen():
     network, seen = Policy(Spaces((3,), False, 2), "mlp", "none").trunk, 5 + 3 * torch.randn(50, 3)
     for part in seen.split(20):
         network.observe(part)
-    torch.testing.assert_close((network.variance, network.mean), torch.var_mean(seen, 0, correction=0))
+    torch.testing.assert_close(
+        (network.variance, network.mean), torch.var_mean(seen, 0, correction=0)
+    )

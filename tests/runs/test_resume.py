@@ -147,12 +147,14 @@ def test_a_dead_worker_says_how_to_go_on():
 def test_a_nan_loss_stops_the_run_with_its_checkpoint_intact(cli):
     Path("nan.py").write_text(
         "calls = []\ndef f(ratio):\n    calls.append(1)\n"
-        "    return ratio * (1 if len(calls) < 5 else float('nan'))"
+        "    return ratio * (1 if len(calls) < 6 else float('nan'))"
     )
     status, _, said = cli("train", *flags(TINY), "--surrogate", "nan.py:f", "--out", "run")
     assert status == 1
     assert "diverged in update 3" in said
-    assert all(w.isfinite().all() for w in torch.load("run/checkpoint.pt")["trainer"]["policy"].values())
+    assert all(
+        w.isfinite().all() for w in torch.load("run/checkpoint.pt")["trainer"]["policy"].values()
+    )
 
 
 def test_two_commands_cannot_share_a_folder(tiny_run, cli):

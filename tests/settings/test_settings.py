@@ -53,7 +53,9 @@ def test_a_mistake_is_named_with_its_line(line, said):
         read(CLEAN + line)
 
 
-@given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=6) | st.text().map(str.encode))
+@given(
+    st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=6) | st.text().map(str.encode)
+)
 def test_damaged_files_give_only_clear_errors(place, cut, junk):
     try:
         assert Config(**read(CLEAN.encode()[:place] + junk + CLEAN.encode()[place + cut :])).steps
@@ -61,7 +63,9 @@ def test_damaged_files_give_only_clear_errors(place, cut, junk):
         assert len(str(error).splitlines()) == 1
 
 
-@given(st.sampled_from(sorted(FIELDS)), st.none() | st.floats() | st.integers() | st.text(max_size=8))
+@given(
+    st.sampled_from(sorted(FIELDS)), st.none() | st.floats() | st.integers() | st.text(max_size=8)
+)
 def test_any_value_is_refused_clearly_or_survives_a_file(name, value):
     with contextlib.suppress(InputError):
         config = Config(**{name: value})

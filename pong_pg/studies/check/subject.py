@@ -16,7 +16,6 @@ from pong_pg.maths.distributions import Categorical
 from pong_pg.runs.trainer import make_objective
 from pong_pg.settings.config import Config, is_course_function
 from pong_pg.settings.variants import VARIANTS
-from pong_pg.support.errors import RunError
 
 STEPS, GAMES = 100, 6
 DISCOUNT, EPSILON, BETA = 0.98, 0.2, 0.01
@@ -79,8 +78,6 @@ class Subject:
         """The derivative by each logit of the action that was taken."""
         table = _Table(trial.logits_of_right(trial.new))
         gain = self._evaluate(table, trial, Weights(epsilon, beta, self.config.kl_weight))
-        if not gain.requires_grad:
-            raise RunError("its result has no gradient: it is cut off from the policy")
         (by_right,) = torch.autograd.grad(gain, table.logits, materialize_grads=True)
         towards_taken = np.where(trial.went_right, 1, -1)
         return self.sign * towards_taken * by_right.view(trial.new.shape).numpy()

@@ -1,0 +1,136 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+import torch
+
+import pong_pg
+from pong_pg import pong_utils
+from pong_pg.policies.course import course_screens
+from pong_pg.policies.lit import list_lit
+from tests.helpers import COURSE_VALUES, ROOT, read_video
+
+
+@pytest.fixture(scope="module")
+def envs():
+    envs = pong_utils.parallelEnv("PongDeterministic-v4", n=3, seed=1)
+    yield envs
+    envs.close()
+    envs.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "function"), [("course-ratio", "surrogate"), ("course-clip", "clipped_surrogate")]
+)
+def test_the_surrogates_give_the_courses_numbers(name, function):
+    logits = torch.tensor(COURSE_VALUES["logit_right"], requires_grad=True)
+    states = list(logits[..., None, None, None].expand(-1, -1, 2, 80, 80))
+    old, actions, rewards = (
+        list(np.array(COURSE_VALUES[key])) for key in ("old_prob_of_action", "actions", "rewards")
+    )
+    gain = getattr(pong_utils, function)(
+        lambda x: x[:, 0, 0, :1].sigmoid(), old, states, actions, rewards
+    )
+    gain.backward()
+    expected = COURSE_VALUES["expected"][name]
+    assert gain.item() == pytest.approx(expected["objective"], abs=1e-6)
+    assert logits.grad.numpy() == pytest.approx(np.array(expected["gradient_by_logit"]), abs=1e-6)
+
+
+@pytest.mark.parametrize("nrand", [0, 5])
+def test_trajectories_have_the_courses_shapes(envs, nrand):
+    policy = pong_utils.Policy()
+    probs, states, actions, rewards = pong_utils.collect_trajectories(envs, policy, 12, nrand)
+    assert len(envs.ps) == 3
+    assert [np.array(part).shape for part in (probs, actions, rewards)] == [(12, 3)] * 3
+    assert (probs[0].dtype, rewards[0].dtype, states[0].shape) == ("f4", "f8", (3, 2, 80, 80))
+    assert states[-1].unique().tolist() == pytest.approx(
+        [0, 0.179085, 0.240523, 0.620915], abs=1e-6
+    )
+    right = pong_utils.states_to_prob(policy, states, actions).detach().numpy()
+    assert np.where(np.array(actions) == 4, right, 1 - right) == pytest.approx(np.array(probs))
+
+
+def test_the_preset_sees_what_the_course_sees():
+    env, ours = pong_utils.make(), pong_pg.make_vec(1, actions="two", course_timing=True)
+    env.reset()
+    ours.reset(seed=0)
+    for action in [1] + [0] * 10:
+        env.step(action)
+    for _ in range(12):  # far enough for both paddles to rest at the top, whatever the start
+        frames, stack = [env.step(action)[0] for action in (4, 0)], ours.step(np.array([0]))[0]
+    seen = course_screens(torch.from_numpy(list_lit(stack)))
+    torch.testing.assert_close(seen, pong_utils.preprocess_batch(frames))
+
+
+def test_a_game_that_ends_on_the_action_step_stops_the_rollout():
+    class EndsOnRight:
+        ps = (None,)
+
+        def reset(self): ...
+
+        def step(self, actions):
+            return np.zeros((1, 210, 160, 3), "u1"), np.ones(1), np.array(actions) > 1, {}
+
+    assert len(pong_utils.collect_trajectories(EndsOnRight(), pong_utils.Policy(), 9, 0)[0]) == 1
+
+
+def test_one_game_learns_and_says_that_more_are_better():
+    policy, states = pong_utils.Policy(), list(torch.rand(3, 1, 2, 80, 80))
+    with pytest.warns(UserWarning, match="n=2"):
+        gain = pong_utils.surrogate(policy, [[0.5]] * 3, states, [[4]] * 3, [[1], [0], [0]], beta=0)
+    gain.backward()
+    assert policy.fc2.weight.grad.abs().max() > 0
+
+
+def test_mistakes_are_errors_and_not_hangs(envs):
+    envs.reset()
+    with pytest.raises(ValueError, match="expected 3 actions"):
+        envs.step([0])
+    with pytest.raises(pong_pg.RunError, match="IndexError"):
+        envs.step([99, 0, 0])
+    assert envs.step([0, 0, 0])[0].shape == (3, 210, 160, 3)
+    with pytest.raises(pong_pg.InputError, match="unknown environment"):
+        pong_utils.parallelEnv("Pnog-v4", n=1)
+
+
+def test_play_takes_either_kind_of_env_twice_and_says_the_score(capsys):
+    for env in (pong_utils.make("PongDeterministic-v4"), gymnasium.make("ALE/Pong-v5")):
+        assert env.unwrapped.get_action_meanings()[4] == "RIGHTFIRE"
+        for preprocess in (None, pong_utils.preprocess_single):
+            pong_utils.play(env, pong_utils.Policy(), time=10, preprocess=preprocess)
+    assert capsys.readouterr().out.count("Score") == 4
+    assert len(read_video("animation-4.mp4")[0]) == 10
+
+
+def test_the_shims_work_without_a_main_guard_and_spare_a_students_files(cli):
+    Path("pong_utils.py").write_text("mine")
+    assert cli("course").status == 2
+    assert not Path("parallelEnv.py").exists()
+    assert cli("course", "--replace").status == cli("course").status == 0
+    assert Path("pong_utils.py.bak").read_text() == "mine"
+    Path("old.py").write_text(
+        "import pong_utils\nfrom parallelEnv import parallelEnv\n"
+        "print(parallelEnv(n=1).reset().shape, pong_utils.RIGHT)"
+    )
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "old.py"], env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("(1, 210, 160, 3) 4\n", "")
+
+
+def test_the_tutorial_runs(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
+    (budget,) = (cell for cell in notebook.cells if "budget" in cell.metadata.get("tags", ()))
+    budget.source = "ITERATIONS, GAMES, TMAX, SEEDS, STEPS = 2, 2, 30, 1, 1"
+    nbclient.execute(notebook)
+    shown = str([cell.get("outputs") for cell in notebook.cells])
+    assert "<video" in shown
+    assert "cannot tell them apart" in shown

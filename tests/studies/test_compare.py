@@ -1,0 +1,168 @@
+import csv
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pong_pg.studies.plan import cross, plan_study
+from tests.helpers import ROOT, wait_until
+
+QUICK = ["--env", "CartPole-v1", "--steps", 256, "--num-envs", 2, "--rollout-steps", 64]
+QUICK += ["--eval-games", 2, "--workers", 1]
+NAME = '=1+1 <img src=x onerror="alert(1)"> $x^$'
+OWN = ROOT / "examples" / "surrogate.py"
+
+
+def results(out):
+    with Path(out, "results.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, cli):
+    """A user's surrogate as the baseline, an awkward name, and a variant that diverges."""
+    folder = tmp_path_factory.mktemp("study")
+    (folder / "nan.py").write_text("def f(ratio): return ratio * float('nan')")
+    (folder / "study.toml").write_text(
+        f"seeds = 2\n[variants.own]\nsurrogate = '{OWN}:leaky_clip'\n"
+        f"[variants.'{NAME}']\nlr = 0.01\n"
+        f"[variants.broken]\nsurrogate = '{folder / 'nan.py'}:f'\n"
+    )
+    outcome = cli("compare", folder / "study.toml", *QUICK, "--out", folder / "out")
+    assert outcome.status == 0, outcome.err
+    return folder / "out"
+
+
+def test_a_broken_run_is_shown_and_counted_and_names_stay_text(study):
+    rows, page = results(study), (study / "report.html").read_text(encoding="utf-8")
+    assert [row["status"] for row in rows] == ["finished"] * 4 + ["diverged"] * 2
+    assert rows[2]["variant"] == f"'{NAME}"
+    assert "counts as the worst score" in page
+    assert "cannot tell them apart" in page
+    assert "<img src=x" not in page
+    assert "&lt;img src=x" in page
+
+
+def test_the_report_loads_in_a_browser_without_errors(study):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium")
+    options = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    options += " disable-component-update disable-sync enable-logging=stderr dump-dom"
+    options += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *(f"--{o}" for o in options.split()), f"--user-data-dir={Path.cwd()}"]
+    done = subprocess.run(
+        [*command, (study / "report.html").as_uri()], capture_output=True, timeout=120
+    )
+    page = done.stdout.decode()
+    assert b":CONSOLE" not in done.stderr
+    assert (page.count("<img "), page.count("<video ")) == (4, 2)
+    assert not re.search(r'(src|href)="(?!data:)', page)
+
+
+def test_running_again_keeps_continues_and_adds(study, cli):
+    out = shutil.copytree(study, "copy")
+    kept, cut = (Path(out, "own", f"seed-{seed}") for seed in (0, 1))
+    written = (kept / "policy.pt").stat().st_mtime_ns
+    for name in ("summary.json", "checkpoint.pt"):
+        (cut / name).unlink()
+    assert "Choose another --out" in cli("compare", "--out", out, "--clip", 0.3).err
+    outcome = cli("compare", "--out", out, "--surrogates", "ratio", "--workers", 1)
+    assert "3 runs to do" in outcome.out
+    assert (kept / "policy.pt").stat().st_mtime_ns == written
+    assert [row["score"] for row in results(out)[:6]] == [row["score"] for row in results(study)]
+    assert [row["variant"] for row in results(out)[6:]] == ["ratio"] * 2
+
+
+def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run, cli):
+    other = shutil.copytree(tiny_run, Path("other"))
+    config = (other / "config.toml").read_text()
+    (other / "config.toml").write_text(config.replace("sticky = 0.0", "sticky = 0.25"))
+    for run, frames in ((tiny_run, 1024), (other, 9000)):
+        summary = json.loads((run / "summary.json").read_text())
+        scored = {"score": -21.0, "score_sticky": -21.0, "frames": frames}
+        (run / "summary.json").write_text(json.dumps(summary | scored))
+    status, out, _ = cli("compare", tiny_run, other, "--out", "report")
+    assert status == 0
+    assert all(text in out for text in ("cannot tell", "protocols differ", "budgets differ"))
+    page = re.sub(r'"data:[^"]*"', "", Path("report/report.html").read_text(encoding="utf-8"))
+    assert not re.search(r"\bnan\b", page + out + str(results("report")), re.IGNORECASE)
+
+
+def test_variants_get_equal_frames():
+    study = plan_study({"steps": 1000}, cross([], [], ["preset=default,course"]), None, None)
+    assert [variant.settings["steps"] for variant in study.variants] == [1000, 500]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("--surrogates clip clpi", "Did you mean 'clip'"),
+        ("--surrogates clip clip", "named twice"),
+        ("--vary lr", "FLAG=V1,V2"),
+        ("--vary lr=1,nan", "must be a number"),
+        ("--seeds 9000", "limit of 10,000"),
+        ("--algos ppo vpg --epochs 3", "in variant 'vpg'"),
+        ("missing.toml", "cannot read"),
+        (".", "no runs"),
+    ],
+)
+def test_bad_input_exits_2_before_any_run(cli, arguments, said):
+    status, _, err = cli("compare", *arguments.split(), "--out", "out")
+    assert status == 2
+    assert said in err
+    assert not Path("out").exists()
+
+
+def test_a_cluster_gives_the_same_scores_even_when_it_loses_a_worker(study, cli):
+    pytest.importorskip("distributed")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address, env = f"tcp://127.0.0.1:{port}", os.environ | {"PYTHONPATH": str(ROOT)}
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+    def dask(*arguments):
+        command = [sys.executable, "-m", "dask", *arguments, *local]
+        return psutil.Popen(command, env=env, stderr=subprocess.DEVNULL)
+
+    worker = ("worker", address, "--nthreads", "1", "--no-nanny")
+    processes = [dask("scheduler", "--port", str(port)), dask(*worker), dask(*worker)]
+
+    def stop_a_busy_worker():
+        wait_until(processes[1].children)
+        processes[1].kill()
+
+    stopper = threading.Thread(target=stop_a_busy_worker)
+    stopper.start()
+    try:
+        wait_until(lambda: any(c.laddr.port == port for c in processes[0].net_connections()))
+        outcome = cli(
+            "compare",
+            "--surrogates",
+            f"{OWN}:leaky_clip",
+            *QUICK,
+            "--seeds",
+            2,
+            "--out",
+            "out",
+            "--cluster",
+            address,
+        )
+        stopper.join()
+        assert processes[1].poll() is not None
+    finally:
+        for process in processes:
+            if process.poll() is None:
+                process.kill()
+            process.wait()
+    assert outcome.status == 0, outcome.err
+    assert [row["score"] for row in results("out")] == [row["score"] for row in results(study)[:2]]
