@@ -156,9 +156,8 @@ def _report_on_folders(places: list[Path], out: Path | None) -> int:
 
     runs = find_runs(places)
     if out is None:
-        own_study = len(places) == 1 and load_study(places[0])
-        out = places[0] if own_study else new_folder("studies", "report")
-    elif out not in places or load_study(out) is None:
+        out = new_folder("studies", "report")
+    else:
         _require_unused(out, frozenset(_REPORT_FILES))
     with locked(out):
         return _report(runs, out, command("compare", *places), run_users_code=False)

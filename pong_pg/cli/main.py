@@ -57,5 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except OSError as error:
+        print(f"error: {error.filename or verb}: {error.strerror or error}.", file=sys.stderr)
+        return 2
     finally:
         log.removeHandler(notices)

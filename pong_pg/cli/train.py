@@ -32,11 +32,11 @@ def run(arguments: Sequence[str]) -> int:
     from_file = read_config_file(options.config) if options.config else {}
     settings = overlay(from_file, given_settings(options))
     saved = RunFolder(options.resume.expanduser()).read_settings() if options.resume else {}
-    config = Config(**saved | settings)
+    config = Config(**overlay(saved, settings))
     for flaw in flaws_of(config.objective, config.regulariser):
         print(f"Note: this surrogate is flawed on purpose: {flaw}.")
     with progress_display() as show:
-        on_update = TrainingProgress(show, bool(config.stop_at_points) and "steps" not in settings)
+        on_update = TrainingProgress(show, bool(config.stop_at_points))
         if options.resume:
             result = resume(options.resume, on_update=on_update, started=STARTED, **settings)
         else:

@@ -43,6 +43,8 @@ class AleConsoles:
     def __init__(self, task: Task, count: int) -> None:
         self.emulators = [open_ale(task) for _ in range(count)]
         self._is_pong = task.family == "pong"
+        # A stock env with a random skip never shows the frame before, so training must not either.
+        self._pools_frames = not self._is_pong and task.atari.env_frame_skip is not None
         # Some games keep state across a reset. Restoring makes every start the same.
         self._start = self.emulators[0].cloneState(include_rng=True)
 
@@ -62,7 +64,7 @@ class AleConsoles:
             reward, before = 0, None
             for frame, action in enumerate(actions, start=1):
                 reward += ale.act(action)  # does nothing once the game is over
-                if not self._is_pong and frame == len(actions) - 1:
+                if self._pools_frames and frame == len(actions) - 1:
                     before = ale.getScreenRGB()
             rewards[game], over[game] = reward, ale.game_over(with_truncation=False)
             if self._is_pong:
@@ -104,6 +106,9 @@ class ParallelAleConsoles:
         self.workers = [Worker(_RemoteShare, task, share.stop - share.start) for share in shares]
         self._remote = list(zip(self.workers, shares, strict=True))
         self._own = AleConsoles(task, self._own_share.stop)
+
+    def minimal_actions(self) -> list[int]:
+        return [action.value for action in self._own.emulators[0].getMinimalActionSet()]
 
     def restart(self, which: np.ndarray) -> None:
         for worker, share in self._remote:

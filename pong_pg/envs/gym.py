@@ -1,5 +1,7 @@
 """Stock Gymnasium environments: the Atari games that scores come from, and vector tasks."""
 
+import os
+import sys
 import warnings
 from functools import partial
 from typing import Any
@@ -10,12 +12,16 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from pong_pg.envs.ale import silence_ale
-from pong_pg.envs.task import Task, stock_name
+from pong_pg.envs.task import Task, parse_atari_id, stock_name
 from pong_pg.support.errors import InputError, first_line, unknown
 
 StockEnv = gymnasium.Env[Any, Any]
 # Scoring needs whole episodes, so an env that has no time limit of its own gets this one.
 MAX_EPISODE_STEPS = 10_000
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
 def make_stock_atari(
@@ -36,6 +42,13 @@ def make_stock_atari(
 
 def make_gym(env_id: str, render_mode: str | None = None) -> StockEnv:
     """An env with vector observations, or an InputError that says why it is none."""
+    name = env_id.removeprefix("ALE/").removesuffix("NoFrameskip").removesuffix("Deterministic")
+    if parse_atari_id(f"ALE/{name}-v5"):
+        raise InputError(f"{env_id!r} needs a version. Did you mean 'ALE/{name}-v5'?")
+    if render_mode == "rgb_array" and not has_display():
+        # Or pygame complains on stderr about each device that it cannot find.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
     try:
         with warnings.catch_warnings():

@@ -11,6 +11,7 @@ Family = Literal["pong", "atari", "vector"]
 ActionSet = Literal["two", "three", "all"]
 Engine = Literal["auto", "fast", "ale"]
 
+_TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")
 MAX_GAME_FRAMES = 108_000
 STANDARD_STICKY = 0.25
 STANDARD_FRAME_SKIP = 4
@@ -60,7 +61,7 @@ def stock_name(game: str) -> str:
 def _games() -> dict[str, str]:
     from ale_py.roms import get_all_rom_ids
 
-    return {stock_name(game): game for game in get_all_rom_ids()}
+    return {stock_name(game): game for game in get_all_rom_ids() if game not in _TWO_PLAYERS_ONLY}
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Builds the vector env for a task, on the fast engine where that is exact."""
 
 import logging
-from typing import Any, Literal, get_args
+from functools import cache
+from typing import Any, get_args
 
-from ale_py import ALEInterface
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from pong_pg.envs.ale import ParallelAleConsoles, open_ale
@@ -28,42 +29,48 @@ def build_envs(
         if engine != "auto":
             raise InputError(f"--engine {engine} is for Atari games, not {task.env}. Leave it out.")
         return make_gym_vec(task.env, num_envs)
-    ale = open_ale(task)
-    chosen = _choose_engine(task, engine, ale)
     workers = workers or available_cores()
-    offered = [action.value for action in ale.getMinimalActionSet()]
-    actions = [offered[action] for action in task.stock_actions(len(offered))]
+    start = None if engine == "ale" else _fast_start(task, required=engine == "fast")
     consoles: Consoles
-    if chosen == "fast":
-        from pong_pg.envs.engine.check import pong_rom
+    if start is None:
+        consoles = ParallelAleConsoles(task, num_envs, workers)
+        offered = consoles.minimal_actions()
+    else:
+        from pong_pg.envs.engine.check import ALE_ACTIONS, pong_rom
         from pong_pg.envs.engine.consoles import FastConsoles
 
-        ale.reset_game()
-        consoles = FastConsoles(pong_rom(), ale.getRAM(), num_envs, workers)
-    else:
-        consoles = ParallelAleConsoles(task, num_envs, workers)
+        consoles, offered = FastConsoles(pong_rom(), start, num_envs, workers), list(ALE_ACTIONS)
+    actions = [offered[action] for action in task.stock_actions(len(offered))]
+    chosen = "ale" if start is None else "fast"
     return AtariVectorEnv(task, consoles, chosen, actions, num_envs, copy)
 
 
-def _choose_engine(task: Task, wanted: Engine, ale: ALEInterface) -> Literal["fast", "ale"]:
-    obstacle = None if wanted == "ale" else _obstacle_to_fast(task, ale)
-    if obstacle and wanted == "fast":
-        raise InputError(f"the fast engine cannot be used: {obstacle}. Use --engine auto.")
-    if obstacle:
-        log.info("Using ALE rather than the fast engine: %s.", obstacle)
-    return "ale" if obstacle or wanted == "ale" else "fast"
-
-
-def _obstacle_to_fast(task: Task, ale: ALEInterface) -> str | None:
+def _fast_start(task: Task, required: bool) -> np.ndarray | None:
+    """The RAM that the fast engine starts from; None, with the reason given, if it cannot run."""
+    start: np.ndarray | str
     if task.family != "pong":
-        return "it runs Pong only"
-    if task.mode or task.difficulty:
-        return "it covers mode 0 and difficulty 0 only"
+        start = "it runs Pong only"
+    elif task.mode or task.difficulty:
+        start = "it covers mode 0 and difficulty 0 only"
+    else:
+        start = checked_start()
+    if not isinstance(start, str):
+        return start
+    if required:
+        raise InputError(f"the fast engine cannot be used: {start}. Use --engine auto.")
+    log.info("Using ALE rather than the fast engine: %s.", start)
+    return None
+
+
+@cache
+def checked_start() -> np.ndarray | str:
+    """ALE's RAM after a reset, once the two engines are seen to agree; or else the obstacle."""
     try:
         from pong_pg.envs.engine import check, console
     except ImportError as error:
         return f"numba is missing or does not load ({first_line(error)})"
     if not console.is_known_rom(check.pong_rom()):
         return "this is another Pong ROM than the one it was made for"
-    difference = check.quick_check(ale)
-    return difference and f"it differs from this version of ALE in {difference}"
+    ale = open_ale(Task())
+    start, difference = ale.getRAM(), check.quick_check(ale)
+    return f"it differs from this version of ALE in {difference}" if difference else start

@@ -39,7 +39,8 @@ class Viewer:
         if self.family == "vector":
             self.observation = seen
             return True
-        if seen.shape != FRAME_SHAPE:
+        taller_game = self.family == "atari" and seen.shape[1:] == FRAME_SHAPE[1:]
+        if seen.shape != FRAME_SHAPE and not taller_game:
             raise ValueError(f"expected an RGB frame of shape {FRAME_SHAPE}, not {seen.shape}")
         self._step += 1
         if self._step % self._steps_per_screen == 0:

@@ -14,11 +14,12 @@ from pong_pg.learning.rollout import Batch
 from pong_pg.maths import regularisers
 from pong_pg.maths.schedules import Progress, scheduled
 from pong_pg.maths.surrogates import OBJECTIVES, Surrogate, adapt_kl_weight
+from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.policies.policy import Policy
 from pong_pg.settings.config import SAMPLE_INPUTS, WEIGHT_INPUTS, Config
 from pong_pg.settings.variants import VARIANTS
 from pong_pg.support import usercode
-from pong_pg.support.errors import InputError, RunError, unknown
+from pong_pg.support.errors import InputError, RunError, first_line, unknown
 
 
 class Weights(NamedTuple):
@@ -95,9 +96,12 @@ class Objective:
         old_log_probs = policy.distribution(old).log_prob(actions)
         batch = Batch(inputs, actions, old, old_log_probs, credit, credit, credit.round())
         try:
-            self.evaluate(policy, batch, self.weights(Progress(0, 0.0)))
+            gain, _, _ = self.evaluate(policy, batch, self.weights(Progress(0, 0.0)))
+            flat_gradient(gain, policy.actor_parameters())
         except RunError as error:
             raise InputError(str(error)) from error
+        except (RuntimeError, TypeError) as error:  # an operation in place, or a bad option
+            raise InputError(f"{self.config.objective} failed with {first_line(error)}") from error
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         try:

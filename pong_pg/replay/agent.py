@@ -29,8 +29,9 @@ class Agent:
         self, saved: SavedPolicy, greedy: bool, seed: int | None, env_frame_skip: int | None
     ) -> None:
         task = saved.task
-        single_frames = task.family != "vector" and task.atari.env_frame_skip == 1
-        self._viewer = Viewer(task, env_frame_skip or (1 if single_frames else task.frame_skip))
+        stock = None if task.family == "vector" else task.atari.env_frame_skip
+        usual = stock if stock and task.frame_skip % stock == 0 else task.frame_skip
+        self._viewer = Viewer(task, env_frame_skip or usual)
         self._saved = saved
         self._rng = None if greedy else np.random.default_rng(seed)
         self.reset()

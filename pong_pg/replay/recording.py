@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import os
-import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pong_pg.envs.gym import has_display
 from pong_pg.envs.stock import Game, StockGame
 from pong_pg.policies.actor import Decision
 from pong_pg.policies.files import SavedPolicy
@@ -101,8 +100,7 @@ def _write(
 
 def watch(saved: SavedPolicy, game: Game, greedy: bool = False) -> float:
     """Play one game in a window, at its real speed, and return the score."""
-    shown_on = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
-    if sys.platform == "linux" and not any(map(os.environ.get, shown_on)):
+    if not has_display():
         raise InputError("--live needs a display, and there is none. Use --video FILE.mp4.")
     try:
         showing = Showing(saved, game, greedy, live=True)

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from pong_pg.settings.files import RUN_FORMAT, format_config, read_config_file
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import read_json, visible_files, write_whole, writing
 from pong_pg.support.shell import command
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ class RunFolder:
         write_whole(self / "config.toml", format_config(config))
 
     def read_summary(self) -> dict[str, Any]:
-        return read_json(self / "summary.json", RUN_FORMAT)
+        summary = read_json(self / "summary.json", RUN_FORMAT)
+        if not summary.keys() >= {"steps", "frames", "train_seconds", "score", "score_sticky"}:
+            raise InputError(f"{self / 'summary.json'} is damaged. Delete it, and resume the run.")
+        return summary
 
     def steps_so_far(self) -> int:
         """From the last row of metrics.csv, which may be growing; 0 if there is none."""
@@ -96,6 +102,8 @@ class MetricsFile:
         kept = (
             path.read_bytes().split(b"\n")[:-1][: updates + 1] if updates and path.exists() else []
         )
+        if updates and len(kept) <= updates:
+            log.warning("%s has lost rows, which resuming cannot bring back.", path)
         self.columns = kept[0].decode("utf-8-sig", "replace").strip().split(",") if kept else []
         write_whole(path, b"".join(line + b"\n" for line in kept))
 

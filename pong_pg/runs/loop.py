@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.backends import cudnn
 
 from pong_pg.envs.vector import build_envs
 from pong_pg.policies.files import save_policy
@@ -18,8 +19,7 @@ from pong_pg.runs.trainer import Row, Trainer, choose_device, make_objective
 from pong_pg.settings.config import Config
 from pong_pg.support.errors import Diverged, InputError, first_line
 from pong_pg.support.interrupts import Interrupted, stop_requests
-from pong_pg.support.shell import command
-from pong_pg.support.workers import WorkerError, available_cores
+from pong_pg.support.workers import available_cores
 
 # A kill costs at most this share of the steps so far planned, or this many seconds.
 SAVE_EVERY_SHARE, SAVE_EVERY_SECONDS = 0.1, 45.0
@@ -35,7 +35,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     threads_before = torch.get_num_threads()
     torch.set_num_threads(config.threads or available_cores())
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), cudnn.flags(enabled=True, deterministic=True):
             objective = make_objective(config)
             engine, workers = config.engine_wanted, config.workers
             envs = build_envs(config.task, config.num_envs, engine, workers, copy=False)
@@ -69,7 +69,6 @@ class Loop:
         self._metrics = MetricsFile(self.folder / "metrics.csv", budget.updates)
         if budget.updates == 0:
             save_policy(self.folder / "policy-untrained.pt", trainer.snapshot())
-        go_on = command("train", "--resume", self.folder.path)
         with stop_requests() as signals, tensorboard_log(trainer, self.folder) as log:
             while not budget.spent:
                 try:
@@ -78,10 +77,6 @@ class Loop:
                     raise Diverged(
                         f"training diverged in update {budget.updates + 1}: {error}. Earlier "
                         "checkpoints are intact. Try a lower --lr, or check your surrogate."
-                    ) from error
-                except WorkerError as error:
-                    raise WorkerError(
-                        f"{error}. Go on from the last checkpoint: {go_on}"
                     ) from error
                 self._metrics.append(row)
                 log(row)

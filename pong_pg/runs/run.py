@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from pong_pg.runs.folder import RunFolder, new_folder
-from pong_pg.settings.config import Config, read_settings
+from pong_pg.settings.config import Config, anchored, overlay, read_settings
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.extras import require_extra
 from pong_pg.support.files import LOCK_NAME, locked, visible_files
 from pong_pg.support.interrupts import Interrupted, stop_requests
 from pong_pg.support.shell import command
+from pong_pg.support.workers import WorkerError
 
 log = logging.getLogger(__name__)
 OnUpdate = Callable[[dict[str, Any], int], None]
@@ -24,6 +25,7 @@ ADJUSTABLE = (
     *("steps", "workers", "device", "tensorboard"),
     *("evaluate", "eval_games", "video", "video_seconds", "progress_video"),
 )
+NO_EARLY_STOP = ("stop_at_points", 0.0)  # which a new budget implies
 
 
 @dataclass(frozen=True)
@@ -74,23 +76,24 @@ def train(
 
 def resume(
     out: str | Path,
+    /,
     *,
     on_update: OnUpdate | None = None,
     started: float | None = None,
     **changes: Any,
 ) -> Result:
     """Continue the run in `out`. `steps=N` extends it to N in all."""
-    folder, changes = RunFolder(Path(out).expanduser()), read_settings(changes)
+    folder, changes = RunFolder(Path(out).expanduser()), anchored(read_settings(changes))
     saved = folder.read_settings()
+    if "out" in changes and Path(changes["out"]).resolve() == folder.path.resolve():
+        del changes["out"]
     for name, value in changes.items():
-        if name not in ADJUSTABLE and value != saved.get(name):
+        if name not in ADJUSTABLE and value != saved.get(name) and (name, value) != NO_EARLY_STOP:
             raise InputError(
-                f"{flag(name)} cannot change in the middle of a run. Start a new one with "
-                f"--config {folder / 'config.toml'} {flag(name)} {value}."
+                f"{flag(name)} cannot change in the middle of a run. To start a new one like it, "
+                f"use --config {folder / 'config.toml'} in place of --resume."
             )
-    if "steps" in changes:
-        changes["stop_at_points"] = 0.0
-    config = Config(**saved | changes)
+    config = Config(**overlay(saved, changes))
     with locked(folder.path):
         if folder.finished and config == Config(**saved) and (folder / "policy.pt").exists():
             log.info("This run is finished. To train it further, add --steps with a larger total.")
@@ -106,6 +109,7 @@ def _run(
     new_budget: bool = False,
 ) -> Result:
     started = time.perf_counter() if started is None else started
+    go_on = command("train", "--resume", folder.path)
     if config.tensorboard:
         require_extra("tensorboard", "tensorboard", "--tensorboard")
     try:
@@ -134,8 +138,9 @@ def _run(
 
             facts = {"engine": engine, "device": trainer.policy.device.type}
             close_run(config, folder, trainer.budget, loop.seconds, facts)
+    except WorkerError as error:
+        raise WorkerError(f"{error}. Go on from the last checkpoint with: {go_on}") from error
     except Interrupted as stop:
-        go_on = command("train", "--resume", folder.path)
         raise Interrupted(f"{stop} Go on with: {go_on}", stop.signal_number) from None
     return _result(folder)
 

@@ -54,7 +54,7 @@ class Trainer:
         self.collector = Collector(envs, self.policy, config, self.rng)
         self.scoreboard = Scoreboard(config)
         self.budget = Budget(config.steps)
-        if is_reference(config.objective):
+        if is_reference(config.objective) or config.surrogate_options:
             objective.try_out(self.policy)
 
     def step(self) -> Row:

@@ -9,7 +9,7 @@ from pong_pg.settings.conflicts import refuse_conflicts
 from pong_pg.settings.presets import default_layers
 from pong_pg.settings.schema import Settings
 from pong_pg.settings.values import canonical, read_value
-from pong_pg.settings.variants import expand_surrogate
+from pong_pg.settings.variants import VARIANT_WEIGHTS, VARIANTS, expand_surrogate
 from pong_pg.support import usercode
 from pong_pg.support.errors import unknown
 
@@ -33,11 +33,27 @@ def read_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge settings, later ones winning. A `surrogate` replaces the axes of earlier layers."""
+    """Merge settings, later ones winning.
+
+    A `surrogate` replaces the axes of earlier layers, and `steps` turns off their early stop.
+    """
     merged: dict[str, Any] = {}
     for layer in layers:
-        merged |= expand_surrogate(read_settings(layer))
+        read = expand_surrogate(read_settings(layer))
+        merged |= {"stop_at_points": 0.0} | read if "steps" in read else read
     return merged
+
+
+def anchored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With users' files named so that they are found from any folder."""
+    return dict(settings) | {
+        name: usercode.absolute_reference(text) for name, text in code_references(settings).items()
+    }
+
+
+def code_references(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The settings that name a user's FILE:NAME."""
+    return {n: settings[n] for n in _NAMES_CODE if usercode.is_reference(settings.get(n, ""))}
 
 
 def has_course_signature(parameters: list[str]) -> bool:
@@ -58,13 +74,8 @@ class Config(Settings):
     """
 
     def __init__(self, **settings: Any) -> None:
-        given = overlay(settings)
-        for name in _NAMES_CODE:
-            if usercode.is_reference(given.get(name, "")):
-                given[name] = usercode.absolute_reference(given[name])
+        given = anchored(overlay(settings))
         from_course = is_course_function(given.get("objective", ""))
-        if "steps" in given:
-            given.setdefault("stop_at_points", 0.0)
         env = given.get("env", Settings.env)
         atari = parse_atari_id(env)
         implied: dict[str, Any] = {
@@ -74,6 +85,8 @@ class Config(Settings):
         }
         implied |= {name: given[name] for name in implied if name in given}
         layers = default_layers(family_of(env), **implied)
+        if given.get("surrogate") in VARIANTS:
+            layers.append(VARIANT_WEIGHTS)
         for name, value in overlay(implied, *layers, given).items():
             object.__setattr__(self, name, value)
         refuse_conflicts(self, self.task, from_course)

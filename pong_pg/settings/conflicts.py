@@ -72,6 +72,8 @@ def _limits(s: Settings, task: Task) -> Iterator[str]:
 def _algorithm(s: Settings) -> Iterator[str]:
     if s.preset == "course" and s.algo in ("vpg", "trpo", "eppo"):
         yield f"the course has no {s.algo}. Use --preset course with --algo ppo or reinforce."
+    if s.algo == "trpo" and s.network == "course":
+        yield "trpo needs second derivatives, which the course network lacks. Use --network pong."
     if s.algo in ("reinforce", "eppo") and s.critic != "none":
         yield f"{s.algo} has no critic. Use --critic none, or --algo vpg for a learned baseline."
     if s.algo == "vpg" and s.critic == "none":

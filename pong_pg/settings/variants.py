@@ -21,6 +21,9 @@ VARIANTS = {
     "clip-ratio-first": Variant("ratio-first", "future", "global-mean", "none", "mean"),
 }
 
+# The course's numbers, which a named variant brings unless they are given.
+VARIANT_WEIGHTS = {"discount": 0.995, "clip": 0.1, "entropy": 0.01}
+
 # By objective or regulariser. They exist to be compared with, so every mention says what is wrong.
 FLAWS = {
     "ratio-first": "it takes the minimum before multiplying by the advantage, so for a negative "

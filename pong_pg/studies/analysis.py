@@ -119,7 +119,9 @@ class Analysis:
             f"{name} and {base}: these seeds cannot tell them apart ({figures}, p = {group.p:.2f})."
         )
         best_case = statistics.smallest_p(len(ours), len(theirs)) * len(self._tested)
-        return verdict + " So few seeds hardly could; run more." * (best_case > statistics.ALPHA)
+        return verdict + " That is too few seeds to show a difference." * (
+            best_case > statistics.ALPHA
+        )
 
     def _row(self, group: Group) -> dict[str, str]:
         def mean(scores: list[float]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pong_pg.runs.folder import RunFolder
-from pong_pg.settings.config import Config
+from pong_pg.settings.config import Config, code_references
 from pong_pg.studies.job import Failure, OnProgress, Runner, record_failure
 from pong_pg.studies.plan import PlannedRun
 from pong_pg.support import usercode
@@ -22,7 +22,6 @@ from pong_pg.support.workers import Worker
 log = logging.getLogger(__name__)
 Files = dict[str, bytes]
 CONNECT_SECONDS, RETRIES = 10, 2
-_CODE_SETTINGS = ("surrogate", "objective", "network")
 
 
 @contextlib.contextmanager
@@ -91,7 +90,7 @@ def run_elsewhere(
 
 
 def _code_of(settings: dict[str, Any]) -> Files:
-    references = {n: settings[n] for n in _CODE_SETTINGS if usercode.is_reference(settings[n])}
+    references = code_references(settings)
     return {n: usercode.split_reference(text)[0].read_bytes() for n, text in references.items()}
 
 
@@ -106,5 +105,6 @@ def _unpack(files: Files, run: PlannedRun) -> None:
         return
     run.folder.path.mkdir(parents=True, exist_ok=True)
     run.folder.write_config(Config(**run.settings))
-    for name in sorted(files, key="summary.json".__eq__):  # last, since it marks a finished run
+    # A checkpoint vouches for the metrics, and the summary for everything.
+    for name in sorted(files, key=lambda n: (n == "summary.json", n.startswith("checkpoint"))):
         write_whole(run.folder / Path(name).name, files[name])

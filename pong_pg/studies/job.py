@@ -36,6 +36,8 @@ class Runner:
             return Failure("diverged", str(error).partition(". ")[0])
         except (InputError, RunError) as error:
             return Failure("failed", str(error))
+        except KeyboardInterrupt:
+            return Failure("failed", "it was told to stop")
         except Exception as error:
             return Failure("failed", first_line(error))
         finally:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pong_pg.runs.folder import RunFolder
-from pong_pg.settings.config import Config, overlay
+from pong_pg.settings.config import Config, anchored, code_references, overlay
 from pong_pg.settings.values import canonical, flag
 from pong_pg.support import usercode
 from pong_pg.support.errors import InputError
@@ -20,7 +20,8 @@ STUDY_FORMAT = 1
 DEFAULT_SEEDS, MAX_RUNS = 5, 10_000
 PONG_STEPS = 600_000  # enough for the default PPO to pull away from a worse variant
 # A study fills the cores with runs, and has no use for each run's own video.
-RUN_DEFAULTS = {"workers": 1, "threads": 1, "video": False, "stop_at_points": 0.0}
+RUN_DEFAULTS = {"threads": 1, "video": False}
+ALWAYS = {"workers": 1, "stop_at_points": 0.0}
 ATARI_EVAL_GAMES = 3
 Layer = dict[str, Any]
 
@@ -39,6 +40,8 @@ class Variant:
     """What sets it apart, as it was asked for."""
     settings: Layer
     """All of them, resolved. `seed` is its first seed."""
+    code: str
+    """A digest of the user's files that it names, so that an edit is noticed."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Study:
     def name(self) -> str:
         """The same for the same request, so that running that again resumes."""
         names = "-vs-".join(variant.name for variant in self.variants)
-        request = [self.shared, *(variant.changes for variant in self.variants)]
+        request = [self.shared, *((variant.changes, variant.code) for variant in self.variants)]
         return f"{_slug(names)}-{_digest(json.dumps(request, sort_keys=True))}".lstrip("-")
 
     def made_by(self, command: str) -> "Study":
@@ -121,8 +124,8 @@ def plan_study(
         wanted = {variant.name: variant.changes for variant in earlier.variants} | dict(wanted)
     seeds = max(seeds or 0, earlier.seeds if earlier else 0) or DEFAULT_SEEDS
     _check_size(seeds * len(wanted))
-    changes = {name: _anchored(layer) for name, layer in wanted.items()}
-    shared = _anchored(shared)
+    changes = {name: anchored(layer) for name, layer in wanted.items()}
+    shared = anchored(shared)
     drafts = {name: _config(name, RUN_DEFAULTS, shared, layer) for name, layer in changes.items()}
     frames = earlier.frames if earlier and "steps" not in shared else _frames(shared, drafts)
 
@@ -130,13 +133,15 @@ def plan_study(
     for name, draft in drafts.items():
         budget = {"steps": -(-frames // draft.task.frames_per_step)}
         games = {"eval_games": ATARI_EVAL_GAMES} if draft.task.family != "vector" else {}
-        config = _config(name, RUN_DEFAULTS, games, shared, budget, changes[name])
+        config = _config(name, RUN_DEFAULTS, games, shared, budget, changes[name], ALWAYS)
         if not config.evaluate:
             raise InputError("a study compares scores, so it cannot do without --evaluate.")
         if config.seed + seeds > 2**32:
             raise InputError(f"--seed {config.seed} leaves no room for {seeds} seeds. Lower it.")
         settings = {key: value for key, value in config.as_dict().items() if key != "out"}
-        variants.append(Variant(name, _folder_name(name), changes[name], settings))
+        variants.append(
+            Variant(name, _folder_name(name), changes[name], settings, _code_digest(settings))
+        )
     for number, before in enumerate(earlier.variants if earlier else []):
         _require_same(before, variants[number], {**shared, **changes[before.name]})
         variants[number] = before
@@ -148,16 +153,6 @@ def _config(name: str, *layers: Layer) -> Config:
         return Config(**overlay(*layers))
     except InputError as error:
         raise InputError(f"in variant {name!r}: {error}") from None
-
-
-def _anchored(layer: Layer) -> Layer:
-    """With users' files named so that they are found from any folder."""
-    return {
-        name: usercode.absolute_reference(value)
-        if name in ("surrogate", "objective", "network") and usercode.is_reference(value)
-        else value
-        for name, value in layer.items()
-    }
 
 
 def _frames(shared: Layer, drafts: Mapping[str, Config]) -> int:
@@ -173,9 +168,17 @@ def _frames(shared: Layer, drafts: Mapping[str, Config]) -> int:
     return max(usual_steps(config) * config.task.frames_per_step for config in drafts.values())
 
 
+def _code_digest(settings: Layer) -> str:
+    return _digest("".join(map(usercode.source_of, code_references(settings).values())))
+
+
 def _require_same(before: Variant, now: Variant, asked: Layer) -> None:
+    if before.code != now.code:
+        raise InputError(
+            f"the code of {before.name!r} has changed since it was run. Choose another --out."
+        )
     # Only what was asked for counts: a later release may have other defaults.
-    for name in overlay(asked).keys() - {"workers", "out"}:
+    for name in overlay(asked).keys() - {*ALWAYS, "out"}:
         if before.settings.get(name, now.settings[name]) != now.settings[name]:
             raise InputError(
                 f"this study ran {before.name!r} with {flag(name)} {before.settings[name]}, not "

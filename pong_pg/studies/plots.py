@@ -22,7 +22,10 @@ Curve = tuple[np.ndarray, np.ndarray]
 def draw_all(analysis: Analysis, run_users_code: bool) -> Iterator[tuple[str, Figure]]:
     yield "scores", _scores(analysis)
     progress = {"points_won": "Share of points won"} if analysis.is_pong else {}
-    progress["score"] = "Score of recent training games"
+    if all(run.settings["fresh_rollouts"] for run in analysis.results):
+        progress["window_score"] = "Score in one rollout"
+    else:
+        progress["score"] = "Score of recent training games"
     panels = [(x, y, title) for y, title in progress.items() for x in ("frames", "seconds")]
     yield "curves", _curves(analysis.groups, panels, columns=2)
     panels = [("frames", y, title) for y, title in DIAGNOSTICS.items()]
@@ -77,7 +80,7 @@ def _curves(groups: Sequence[Group], panels: list[tuple[str, str, str]], columns
     figure, all_axes = _figure(groups, len(panels) // columns, columns)
     for number, group in enumerate(groups):
         curves: list[list[Curve]] = [[] for _ in panels]
-        for run in group.runs:
+        for run in (run for run in group.runs if run.status != "unfinished"):
             metrics = run.folder.read_metrics()
             for (x, y, _), seeds in zip(panels, curves, strict=True):
                 if np.isfinite(metrics.get(y, [])).any():

@@ -13,6 +13,7 @@ from pong_pg.settings.schema import Settings
 from pong_pg.studies.job import read_failure
 from pong_pg.studies.plan import PlannedRun, load_study
 from pong_pg.support.errors import InputError
+from pong_pg.support.files import NewerFormat
 
 # These change neither what is learned nor what a score means.
 INCIDENTAL = {"seed", "out", "workers", "engine", "device", "tensorboard", "threads"}
@@ -39,6 +40,16 @@ class RunResult:
 
 
 def read_run(run: PlannedRun) -> RunResult:
+    """One damaged run is shown as such, and does not keep the others from a report."""
+    try:
+        return _read_run(run)
+    except NewerFormat:
+        raise
+    except InputError as error:
+        return RunResult(run.variant, run.settings, run.folder, "unfinished", str(error), {}, {})
+
+
+def _read_run(run: PlannedRun) -> RunResult:
     summary = run.folder.read_summary() if run.folder.finished else {}
     status, reason = read_failure(run.folder) or ("finished", "")
     if status == "finished" and summary.get("score") is None:
@@ -46,7 +57,7 @@ def read_run(run: PlannedRun) -> RunResult:
     metrics, milestones = run.folder.read_metrics(), {}
     if "points_won" in metrics:
         # The first few points of a run could all be won by luck.
-        share = np.where(np.array(metrics["games"]) > 0, metrics["points_won"], 0)
+        share = np.where(np.array(metrics["steps"]) > 10_000, metrics["points_won"], 0)
         for score, needed in MILESTONES.items():
             reached = np.flatnonzero(share >= needed)
             milestones[score] = int(metrics["steps"][reached[0]]) if reached.size else None
@@ -59,7 +70,7 @@ def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
     groups: dict[tuple[Any, ...], list[PlannedRun]] = defaultdict(list)
     for place in dict.fromkeys(places):
         if study := load_study(place):
-            prefix = f"{place.name}: " if len(places) > 1 else ""
+            prefix = f"{place}: " if len(places) > 1 else ""
             runs += [run._replace(variant=prefix + run.variant) for run in study.runs(place)]
             continue
         folders = sorted(file.parent for file in place.rglob("config.toml"))

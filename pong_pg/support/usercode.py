@@ -48,6 +48,11 @@ def parameter_names(reference: str) -> list[str]:
     return [a.arg for a in found[-1].args.posonlyargs + found[-1].args.args] if found else []
 
 
+def source_of(reference: str) -> str:
+    """The file's code without its comments, layout, or a notebook's outputs."""
+    return "\n".join(map(ast.unparse, _statements(split_reference(reference)[0])))
+
+
 def load_reference(
     reference: str,
     assumed: Mapping[str, Any] | None = None,

@@ -135,14 +135,18 @@ def _read(stream: IO[bytes], messages: "queue.SimpleQueue[Any]") -> None:
 
 def serve() -> None:
     """The worker's side: build the object, then answer calls until the input closes."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):  # the parent decides, even if all are signalled
+        signal.signal(number, signal.SIG_IGN)
+    # On Windows, loading a library can wait for ever on a stdin that another thread is reading.
+    source = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # stray prints must not land among the answers
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
-            _read(os.fdopen(os.dup(0), "rb"), requests)
+            _read(source, requests)
         except Exception:
             traceback.print_exc()
         os._exit(0)  # even in the middle of a long call: nobody is left to answer

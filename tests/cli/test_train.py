@@ -69,6 +69,10 @@ def test_a_runs_config_repeats_it(tiny_run, cli, no_curve):
         ("--algo trpo --surrogate clip", "at ratio 1"),
         ("--algo reinforce --num-envs 1", "would learn nothing"),
         ("--surrogate course-clip --normaliser global-z", "from-start"),
+        ("--algo trpo --network course --actions two", "second derivatives"),
+        ("--surrogate dual-clip --surrogate-options c=three", "dual-clip failed"),
+        ("--env Breakout", "ALE/Breakout-v5"),
+        ("--env ALE/Warlords-v5", "unknown environment"),
         ("--algo eppo --network pong", "too many weights"),
     ],
 )
@@ -86,6 +90,11 @@ def test_a_used_folder_is_not_overwritten(tiny_run, cli):
     assert outcome(tiny_run) == before
     Path("notes.txt").touch()
     assert cli("train", "--out", ".").status == cli("train", "--out", "notes.txt").status == 2
+
+
+def test_a_path_that_the_system_refuses_is_no_traceback(cli):
+    status, _, err = cli("train", "--out", "x" * 300)
+    assert (status, len(err.splitlines())) == (2, 1)
 
 
 def test_the_listing_gives_formulas_and_flaws(cli):
@@ -125,6 +134,7 @@ def test_a_users_network_trains_and_replays_only_when_named(cli, no_curve):
         ("def f(ratio):\n    return 1 / 0", "--surrogate", "mine.py, line 2"),
         ("def f(ratio):\n    return ratio[:, None]", "--surrogate", "one number a sample"),
         ("def f(ratio):\n    return ratio.detach()", "--surrogate", "no gradient"),
+        ("def f(ratio):\n    return ratio.mul_(2)", "--surrogate", "inplace"),
         ("from torch.nn import Identity as f", "--network", "(B, D)"),
     ],
 )

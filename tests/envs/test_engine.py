@@ -8,7 +8,7 @@ import pytest
 
 import pong_pg
 from benchmarks.exactness import EnginesDiffer, check_play, tasks_for
-from pong_pg.envs import engine
+from pong_pg.envs import engine, vector
 from pong_pg.envs.ale import open_ale
 from pong_pg.envs.engine import check, console, cpu, decoder
 from pong_pg.envs.engine.sweep import UP, Placing, placings, sweep
@@ -29,7 +29,12 @@ def test_a_slice_of_the_sweep_equals_ale():
     assert list(sweep(open_ale(Task()), cases)) == []
 
 
-def test_the_checks_notice_a_wrong_engine(monkeypatch, caplog):
+@pytest.fixture
+def checked_anew(monkeypatch):
+    monkeypatch.setattr(vector, "checked_start", vector.checked_start.__wrapped__)
+
+
+def test_the_checks_notice_a_wrong_engine(checked_anew, monkeypatch, caplog):
     load = console.load
 
     def with_reset_held(rom):
@@ -46,7 +51,7 @@ def test_the_checks_notice_a_wrong_engine(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("obstacle", ["difficulty", "mode", "numba", "ROM", "Pong only"])
-def test_auto_falls_back_on_ale_and_says_why(obstacle, monkeypatch, caplog):
+def test_auto_falls_back_on_ale_and_says_why(obstacle, checked_anew, monkeypatch, caplog):
     options = {obstacle: 1} if obstacle in ("difficulty", "mode") else {}
     if obstacle == "numba":
         monkeypatch.delattr(engine, "check")

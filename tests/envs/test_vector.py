@@ -54,7 +54,7 @@ def test_each_id_brings_its_protocol(env, sticky, skip):
     [
         (Task(noop_max=0), 4),
         (Task(noop_max=0), 1),
-        (Task("BreakoutNoFrameskip-v4", noop_max=0, actions="all", frame_stack=4), 1),
+        (Task("AirRaidNoFrameskip-v4", noop_max=0, actions="all", frame_stack=4), 1),
     ],
 )
 def test_a_viewer_on_stock_gymnasium_sees_what_training_sees(task, stock_skip):

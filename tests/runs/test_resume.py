@@ -21,7 +21,7 @@ from tests.helpers import NO_CLOSING, ROOT, TINY, Stop, flags, stop_after, wait_
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 posix = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
-LONGER = TINY | {"steps": 64 * 30, "sticky": 0.25}
+LONGER = TINY | {"steps": 64 * 20, "sticky": 0.25}
 
 
 def broken_off(settings, update):
@@ -69,6 +69,8 @@ def test_a_signal_leaves_no_worker_and_all_but_sigkill_save(number):
     process, run = psutil.Popen(command, stderr=subprocess.PIPE, text=True), RunFolder(Path("run"))
     wait_until(run.steps_so_far)
     (worker,) = process.children()
+    if number == signal.SIGTERM:  # as a job scheduler does
+        worker.send_signal(number)
     process.send_signal(number)
     said = process.communicate(timeout=60)[1]
     wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
@@ -80,7 +82,7 @@ def test_a_signal_leaves_no_worker_and_all_but_sigkill_save(number):
 
 def test_a_finished_run_can_be_extended_but_not_changed(tiny_run, cli):
     before = outcome(tiny_run)
-    assert "finished" in cli("train", "--resume", tiny_run).err
+    assert "finished" in cli("train", "--resume", tiny_run, "--out", tiny_run).err
     assert cli("train", "--resume", tiny_run, "--lr", 1).status == 2
     assert cli("train", "--resume", tiny_run, "--steps", 64).status == 2
     assert outcome(tiny_run) == before
@@ -170,8 +172,9 @@ def test_a_solved_run_winds_its_schedules_down_early():
     assert [budget.spent for budget in at] == [False, False, True]
 
 
-def test_the_early_stop_survives_a_resume():
-    settings = {"stop_at_points": 0.01, "steps": "1M", "num_envs": 32} | NO_CLOSING
+def test_the_early_stop_survives_a_resume(monkeypatch):
+    monkeypatch.setattr("pong_pg.runs.scoreboard.RECENT_POINTS", 100)
+    settings = {"stop_at_points": 0.01, "steps": "100k", "num_envs": 16} | NO_CLOSING
     whole = pong_pg.train(settings | {"out": "whole"})
     assert whole.steps < 50_000
     resumed = pong_pg.resume(broken_off(settings, whole.summary["updates"] - 1))

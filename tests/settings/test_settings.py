@@ -89,8 +89,10 @@ def test_flags_beat_the_file_which_beats_the_preset():
 def test_a_named_variant_sets_every_axis_that_is_not_given():
     config = Config(surrogate="clip-sum", regulariser="entropy")
     assert (config.reduction, config.critic, config.regulariser) == ("sum", "none", "entropy")
+    assert (config.discount, config.clip, config.entropy) == (0.995, 0.1, 0.01)
 
 
 def test_asking_for_steps_turns_the_early_stop_off():
     assert Config().stop_at_points > 0
     assert Config(steps=1000).stop_at_points == 0
+    assert Config(**overlay(Config().as_dict(), {"steps": 1000})).stop_at_points == 0

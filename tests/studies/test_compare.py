@@ -12,7 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pong_pg import InputError
+from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.plan import cross, plan_study
+from pong_pg.studies.results import find_runs, read_run
 from tests.helpers import ROOT, wait_until
 
 QUICK = ["--env", "CartPole-v1", "--steps", 256, "--num-envs", 2, "--rollout-steps", 64]
@@ -72,8 +75,7 @@ def test_running_again_keeps_continues_and_adds(study, cli):
     out = shutil.copytree(study, "copy")
     kept, cut = (Path(out, "own", f"seed-{seed}") for seed in (0, 1))
     written = (kept / "policy.pt").stat().st_mtime_ns
-    for name in ("summary.json", "checkpoint.pt"):
-        (cut / name).unlink()
+    (cut / "summary.json").unlink()
     assert "Choose another --out" in cli("compare", "--out", out, "--clip", 0.3).err
     outcome = cli("compare", "--out", out, "--surrogates", "ratio", "--workers", 1)
     assert "3 runs to do" in outcome.out
@@ -95,6 +97,24 @@ def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run,
     assert all(text in out for text in ("cannot tell", "protocols differ", "budgets differ"))
     page = re.sub(r'"data:[^"]*"', "", Path("report/report.html").read_text(encoding="utf-8"))
     assert not re.search(r"\bnan\b", page + out + str(results("report")), re.IGNORECASE)
+
+
+def test_a_study_never_stops_early_and_notices_edited_code():
+    Path("mine.py").write_text("def f(ratio): return ratio")
+    wanted = cross(["mine.py:f"], [], [])
+    study = plan_study({"steps": 9, "stop_at_points": 0.9}, wanted, None, None)
+    assert study.variants[0].settings["stop_at_points"] == 0
+    Path("mine.py").write_text("def f(ratio): return -ratio")
+    with pytest.raises(InputError, match="has changed"):
+        plan_study({}, wanted, None, study)
+
+
+def test_a_damaged_run_is_left_out_with_its_reason(study):
+    out = shutil.copytree(study, Path("copy"))
+    (out / "own" / "seed-0" / "summary.json").write_text("{")
+    (warning, *_) = Analysis([read_run(run) for run in find_runs([out])]).warnings()
+    assert "left out" in warning
+    assert "damaged" in warning
 
 
 def test_variants_get_equal_frames():

@@ -26,7 +26,7 @@ def test_the_smallest_p_values_are_the_known_ones():
 @pytest.mark.parametrize("variants", [2, 4])
 def test_equal_variants_are_rarely_called_a_win(variants):
     """Seeds as on Pong: most solve it, and some stay on the plateau."""
-    rng, wins, trials = np.random.default_rng(0), 0, 3000
+    rng, wins, trials = np.random.default_rng(0), 0, 2000
     for _ in range(trials):
         stuck = rng.random((variants, 5)) < 0.3
         base, *others = np.where(

@@ -16,6 +16,7 @@ from pong_pg.maths.distributions import Categorical
 from pong_pg.runs.trainer import make_objective
 from pong_pg.settings.config import Config, is_course_function
 from pong_pg.settings.variants import VARIANTS
+from pong_pg.support.errors import RunError, first_line
 
 STEPS, GAMES = 100, 6
 DISCOUNT, EPSILON, BETA = 0.98, 0.2, 0.01
@@ -78,7 +79,10 @@ class Subject:
         """The derivative by each logit of the action that was taken."""
         table = _Table(trial.logits_of_right(trial.new))
         gain = self._evaluate(table, trial, Weights(epsilon, beta, self.config.kl_weight))
-        (by_right,) = torch.autograd.grad(gain, table.logits, materialize_grads=True)
+        try:
+            (by_right,) = torch.autograd.grad(gain, table.logits, materialize_grads=True)
+        except RuntimeError as error:
+            raise RunError(f"its gradient fails with {first_line(error)}") from error
         towards_taken = np.where(trial.went_right, 1, -1)
         return self.sign * towards_taken * by_right.view(trial.new.shape).numpy()
 
