@@ -51,6 +51,7 @@ FAMILY: dict[Family, Layer] = {
         "critic_lr": 2.5e-4,
         "clip": 0.1,
         "entropy": 0.01,
+        "entropy_schedule": "constant",
         "discount": 0.99,
         "gae_lambda": 0.95,
         "eval_games": 3,
@@ -77,9 +78,15 @@ FAMILY: dict[Family, Layer] = {
 }
 
 TUNED: dict[tuple[Family, str], Layer] = {
-    ("pong", "ppo"): {"stop_at_points": 0.91},
-    ("pong", "reinforce"): {"steps": 4_000_000, "num_envs": 16, "rollout_steps": 128},
-    ("pong", "vpg"): {"steps": 2_000_000, "num_envs": 32, "rollout_steps": 32},
+    # Steps needed vary severalfold between seeds. Winding down from 88% adds the last points.
+    ("pong", "ppo"): {"stop_at_points": 0.88},
+    ("pong", "reinforce"): {
+        "steps": 4_000_000,
+        "num_envs": 16,
+        "rollout_steps": 128,
+        "entropy": 0.02,
+    },
+    ("pong", "vpg"): {"steps": 3_000_000, "num_envs": 32, "rollout_steps": 32, "entropy": 0.04},
     ("pong", "trpo"): {"steps": 2_000_000, "num_envs": 64, "rollout_steps": 64},
     ("pong", "eppo"): {
         "network": "pong-tiny",
@@ -112,12 +119,10 @@ STICKY_PONG: dict[str, Layer] = {
         "steps": 5_000_000,
         "stop_at_points": 0.0,
         "frame_stack": 3,
-        "lr": 2e-3,
         "num_envs": 128,
         "minibatch_size": 1024,
         "discount": 0.99,
         "entropy": 0.02,
-        "entropy_schedule": "linear",
     },
 }
 

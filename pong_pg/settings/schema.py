@@ -36,7 +36,7 @@ class Settings:
     workers: int = setting(
         0, COMMON, "processes or threads that play games; 0 is one for each core", high=MAX_WORKERS)
     steps: int = setting(
-        2_000_000, COMMON, "decisions to train for, rounded up to whole rollouts", low=1, high=1e12)
+        3_000_000, COMMON, "decisions to train for, rounded up to whole rollouts", low=1, high=1e12)
     stop_at_points: float = setting(
         0.0, COMMON, "wind down early on winning this share of Pong's points; 0, which --steps "
         "implies, never does", high=1)
@@ -93,8 +93,8 @@ class Settings:
     clip: float = setting(0.2, SURROGATE, "epsilon, the clip range", positive=True, high=10)
     clip_schedule: str = setting("constant", SURROGATE, "how --clip falls", choices=SCHEDULES)
     clip_decay: float = setting(0.999, SURROGATE, "its factor if exponential", low=0.5, high=1)
-    entropy: float = setting(0.045, SURROGATE, "beta, the regulariser's weight", high=100)
-    entropy_schedule: str = setting("constant", SURROGATE, "how --entropy falls", choices=SCHEDULES)
+    entropy: float = setting(0.06, SURROGATE, "beta, the regulariser's weight", high=100)
+    entropy_schedule: str = setting("linear", SURROGATE, "how --entropy falls", choices=SCHEDULES)
     entropy_decay: float = setting(0.995, SURROGATE, "its factor if exponential", low=0.5, high=1)
     kl_weight: float = setting(1.0, SURROGATE, "the first weight of kl-penalty", high=1e6)
     kl_target: float = setting(
@@ -103,7 +103,7 @@ class Settings:
         "", SURROGATE, "the function's own keyword arguments, as 'a=1, b=True'")
     negate: bool = setting(False, SURROGATE, "your function returns a loss, to be minimised")
 
-    lr: float = setting(3e-3, OPTIMISER, "Adam's learning rate", positive=True, high=10)
+    lr: float = setting(2e-3, OPTIMISER, "Adam's learning rate", positive=True, high=10)
     critic_lr: float = setting(2e-3, OPTIMISER, "for a critic that is fitted by itself",
         positive=True, high=10)
     lr_schedule: str = setting("linear", OPTIMISER, "how both rates fall", choices=SCHEDULES)
