@@ -54,7 +54,6 @@ FAMILY: dict[Family, Layer] = {
         "entropy_schedule": "constant",
         "discount": 0.99,
         "gae_lambda": 0.95,
-        "eval_games": 3,
     },
     # One set for every such env. Scaled rewards and observations are what lets it be one.
     "vector": {

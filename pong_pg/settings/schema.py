@@ -127,7 +127,7 @@ class Settings:
     context: bool = setting(False, EPPO, "condition that Gaussian on the first observation")
 
     evaluate: bool = setting(True, OUTPUT, "score whole games on stock Gymnasium at the end")
-    eval_games: int = setting(5, OUTPUT, "games for each closing score", low=1, high=10_000)
+    eval_games: int = setting(3, OUTPUT, "games for each closing score", low=1, high=10_000)
     video: bool = setting(True, OUTPUT, "write gameplay.mp4 at the end")
     video_seconds: float = setting(30.0, OUTPUT, "its longest length", positive=True, high=1800)
     progress_video: bool = setting(

@@ -22,7 +22,6 @@ PONG_STEPS = 600_000  # enough for the default PPO to pull away from a worse var
 # A study fills the cores with runs, and has no use for each run's own video.
 RUN_DEFAULTS = {"threads": 1, "video": False}
 ALWAYS = {"workers": 1, "stop_at_points": 0.0}
-ATARI_EVAL_GAMES = 3
 Layer = dict[str, Any]
 
 
@@ -132,8 +131,7 @@ def plan_study(
     variants: list[Variant] = []
     for name, draft in drafts.items():
         budget = {"steps": -(-frames // draft.task.frames_per_step)}
-        games = {"eval_games": ATARI_EVAL_GAMES} if draft.task.family != "vector" else {}
-        config = _config(name, RUN_DEFAULTS, games, shared, budget, changes[name], ALWAYS)
+        config = _config(name, RUN_DEFAULTS, shared, budget, changes[name], ALWAYS)
         if not config.evaluate:
             raise InputError("a study compares scores, so it cannot do without --evaluate.")
         if config.seed + seeds > 2**32:
