@@ -42,8 +42,8 @@ def main() -> None:
         observations = torch.tensor(buffer.observations).flatten(0, 1)
         return policy.get_distribution(observations).distribution.logits
 
-    old = logits(theirs.policy).detach()
     with torch.no_grad():  # move the policy, so that all the cases of the clip occur
+        old = logits(theirs.policy)
         theirs.policy.action_net.weight += torch.randn_like(theirs.policy.action_net.weight)
     twin = copy.deepcopy(theirs.policy)
     actions, advantage = torch.tensor(buffer.actions).flatten().long(), ours.flatten()
