@@ -26,6 +26,8 @@ def test_a_slice_of_the_sweep_equals_ale():
     cases = random.Random(0).sample(list(placings()), 1200)
     # A delayed ball at the far right appears on the upper wall's last line.
     cases += [Placing(x, 48, agent, 40, UP) for x in range(196, 208) for agent in (40, 120)]
+    # In the last pass, no next one comes to switch it on.
+    cases += [Placing(x, 220, 212, 212, UP) for x in range(196, 208)]
     assert list(sweep(open_ale(Task()), cases)) == []
 
 

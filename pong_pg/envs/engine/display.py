@@ -86,7 +86,7 @@ def _ball_shows(memory: np.ndarray, line: int, column: int) -> bool:
         # A delayed ball takes this pass's decision only when the next one writes the agent's
         # paddle, near the end of this pass's second line.
         written_at = EARLIEST_AGENT_WRITE + PIXELS_PER_CYCLE * _late_cycles(memory, this_pass + 1)
-        written = line & 1 == 1 and column >= written_at
+        written = line & 1 == 1 and column >= written_at and this_pass + 1 < PASSES
     else:
         late = _late_cycles(memory, this_pass) + (not _opponent_on(memory, this_pass))
         written = line & 1 == 1 or column >= EARLIEST_BALL_WRITE + PIXELS_PER_CYCLE * late
