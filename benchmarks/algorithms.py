@@ -2,15 +2,20 @@
 
 python -m benchmarks.algorithms [--envs Pong ...] [--algos ppo ...] [--seeds 200 201 202]
 
-Other flags, such as --sticky 0.25 or --preset course, are passed on to train.py.
+Each run has one core, and as many go at once as there are cores. Other flags, such as
+--sticky 0.25 or --preset course, are passed on to train.py.
 """
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from benchmarks.common import header, row, train, workspace
+from benchmarks.common import header, measure, row, train, workspace
+from pong_pg.runs.folder import RunFolder
+from pong_pg.support.workers import available_cores
 
 ENVS = ("Pong", "CartPole-v1", "Pendulum-v1")
 ALGOS = ("ppo", "vpg", "trpo", "reinforce", "eppo")
@@ -22,21 +27,33 @@ def spread(values: list[float | None]) -> str:
     return f"**{median(values):.1f}** ({', '.join(f'{value:.1f}' for value in values)})"
 
 
+def summary(folder: Path, env: str, algo: str, seed: int, flags: list[str]) -> dict[str, Any]:
+    run = RunFolder(folder / "-".join([env, algo, *flags, str(seed)]))
+    if run.finished:
+        return run.read_summary()
+    if run.holds_run:
+        measure("train.py", "--resume", run.path)
+        return run.read_summary()
+    settings = ("--env", env, "--algo", algo, "--seed", seed, "--workers", 1, "--no-video")
+    return train(run.path, *settings, *flags)[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--envs", nargs="+", default=ENVS)
     parser.add_argument("--algos", nargs="+", default=ALGOS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[200, 201, 202])
-    parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[500, 501, 502])
+    parser.add_argument("--keep", type=Path, help="keep runs here, and reuse those it holds")
+    parser.add_argument("--at-once", type=int, default=available_cores())
     options, passed_on = parser.parse_known_args()
-    with workspace(options.keep) as folder:
+    with workspace(options.keep) as folder, ThreadPoolExecutor(options.at_once) as pool:
         header("env", "algorithm", "score: median (seeds)", "sticky score", "steps", "seconds")
-        for env, algo in product(options.envs, options.algos):
-            flags = ("--env", env, "--algo", algo, "--no-video", *passed_on)
-            runs = [
-                train(folder / f"{env}-{algo}-{seed}", *flags, "--seed", seed)[0]
-                for seed in options.seeds
-            ]
+        jobs = {
+            case: [pool.submit(summary, folder, *case, seed, passed_on) for seed in options.seeds]
+            for case in product(options.envs, options.algos)
+        }
+        for (env, algo), seeds in jobs.items():
+            runs = [job.result() for job in seeds]
             scores = (spread([run[key] for run in runs]) for key in ("score", "score_sticky"))
             costs = (median(run[key] for run in runs) for key in ("steps", "train_seconds"))
             row([env, algo, *scores, *(f"{cost:,.0f}" for cost in costs)])

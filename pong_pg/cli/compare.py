@@ -23,6 +23,8 @@ from pong_pg.support.shell import command
 from pong_pg.support.workers import available_cores
 
 DEFAULT_SURROGATES = ("clip", "ratio")
+# With no flags. The objectives part ways only when a rollout is used again and again.
+DEFAULT_STUDY = {"epochs": 4, "steps": 300_000}
 _REPORT_FILES = {"report.html", "results.csv", "scores.png", "curves.png"}
 _REPORT_FILES |= {"diagnostics.png", "objectives.png"}
 
@@ -87,6 +89,7 @@ def _run_study(
     seeds, out = options.seeds or seeds, options.out or (out and Path(out))
     earlier = load_study(out) if out else None
     if not wanted and not earlier:
+        shared = shared or overlay(DEFAULT_STUDY)
         alone = shared.get("surrogate") or shared.get("algo")
         wanted = {Path(alone).name: {}} if alone else cross(DEFAULT_SURROGATES, [], [])
     study = plan_study(shared, wanted, seeds, earlier)
@@ -101,6 +104,7 @@ def _run_study(
 
             client = stack.enter_context(connect(options.cluster))
         stack.enter_context(locked(out))
+        # Again, since another command may have added to it before the lock was ours.
         study = plan_study(shared, wanted, seeds, load_study(out))
         study = study.made_by(again)
         study.save(out)

@@ -12,6 +12,7 @@ from pong_pg.envs.preprocessing import FIELD
 RIGHT, LEFT = 4, 5
 NOOP, FIRE = 0, 1
 BACKGROUND = np.array([144, 72, 17])
+CACHED_BATCH = 128  # a whole rollout overflows the processor's cache, and takes twice as long
 device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 
@@ -41,6 +42,8 @@ class Policy(nn.Module):
         self.sig = nn.Sigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.ndim == 4 and len(x) > CACHED_BATCH:
+            return torch.cat([self.forward(part) for part in x.split(CACHED_BATCH)])
         seen = self.conv2(self.conv1(x).relu()).relu().reshape(-1, self.size)
         return self.sig(self.fc2(self.fc1(seen).relu()))
 

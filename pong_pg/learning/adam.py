@@ -14,6 +14,8 @@ from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.support.errors import Diverged
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+# Weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
+TINY = 1e-24
 
 
 def require_finite(number: float) -> float:
@@ -47,11 +49,15 @@ class Adam:
         self.steps += 1
         self.mean.lerp_(gradient, 1 - BETA1)
         self.square.lerp_(gradient.square_(), 1 - BETA2)
-        update = self.mean / (self.square / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON)
-        size = learning_rate / (1 - BETA1**self.steps)
+        if self.steps % 100 == 0:
+            self.mean = self.mean.hardshrink(TINY)
+        unbias = math.sqrt(1 - BETA2**self.steps)
+        scale = torch.add(self.square, TINY, out=gradient).sqrt_().add_(EPSILON * unbias)
+        size = learning_rate * unbias / (1 - BETA1**self.steps)
+        parts = zip(self.mean.split(self.sizes), scale.split(self.sizes), strict=True)
         with torch.no_grad():
-            for parameter, part in zip(self.parameters, update.split(self.sizes), strict=True):
-                parameter.sub_(part.view_as(parameter), alpha=size)
+            for parameter, (mean, root) in zip(self.parameters, parts, strict=True):
+                parameter.addcdiv_(mean.view_as(parameter), root.view_as(parameter), value=-size)
         return norm
 
     def state_dict(self) -> dict[str, Any]:

@@ -29,9 +29,7 @@ class Collector:
     def collect(self, forward: Forward, episodic: bool = False) -> Rollout:
         """`episodic` acts without noise, and stops early once every game has ended."""
         if self.observations is None or self.config.fresh_rollouts:
-            self.observations, _ = self.envs.reset(seed=int(self.rng.integers(2**31)))
-            self.actor.forget()
-            self.rewards.forget()
+            self.observations = self._start_games(alike=episodic and not self.config.context)
         self.actor.rng = None if episodic else self.rng
         decisions, outcomes, final_values = [], [], []
         finished = np.zeros(self.envs.num_envs, bool)
@@ -95,6 +93,15 @@ class Collector:
             self.envs.load_state_dict(state["envs"])
             self.observations = np.asarray(state["envs"]["stack"])
             self.actor.recent_actions[:] = state["recent_actions"]
+
+    def _start_games(self, alike: bool) -> np.ndarray:
+        """`alike` gives vector envs one start, so that luck does not decide between episodes."""
+        self.actor.forget()
+        self.rewards.forget()
+        seed = int(self.rng.integers(2**31))
+        if alike and not isinstance(self.envs, AtariVectorEnv):
+            return np.asarray(self.envs.reset(seed=[seed] * self.envs.num_envs)[0])
+        return np.asarray(self.envs.reset(seed=seed)[0])
 
     @torch.no_grad()
     def _values(self, inputs: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from pong_pg.policies.geometry import (
     PADDING,
     STRIDE,
 )
+from pong_pg.policies.linear_maps import apply_map
 from pong_pg.policies.lit import COLOURS, colour_planes, compiled_kernels
 
 FREE_ROWS = 12  # the kernel's rows are a smooth mix of this many
@@ -91,7 +92,7 @@ class ScreenConvolution(nn.Module):
     def sparse(self, lit: Tensor) -> Tensor:
         layer = _Layer(lit.contiguous().numpy(), self.bands.numpy())
         if torch.is_grad_enabled():
-            return _Convolve.apply(layer, self._table(), self.bias)
+            return apply_map(layer, self._table(), self.bias)
         # Acting reuses one kernel for a whole rollout. Any change in place bumps the version.
         if self._acting_table is None or self._acting_table[0] != self.weight._version:
             self._acting_table = self.weight._version, self._table()
@@ -110,44 +111,21 @@ class _Layer:
         self.lit, self.bands = lit, bands
         self.kernels: Any = compiled_kernels()
         self.active = np.empty((len(lit), OUTPUT_ROWS * CHANNELS), np.uint8)
-        self.table_shape: torch.Size | None = None
+        self.table_shape: tuple[int, ...] | None = None
 
-    def apply(self, table: Tensor, bias: Tensor) -> Tensor:
+    def apply(self, *weights: Tensor) -> Tensor:
+        table, bias = (tensor.detach().contiguous().numpy() for tensor in weights)
         first_use, self.table_shape = self.table_shape is None, table.shape
-        weights = (tensor.detach().contiguous().numpy() for tensor in (table, bias))
         pooled = self.kernels.pooled_convolution(
-            self.lit, *weights, self.bands, self.active, first_use
+            self.lit, table, bias, self.bands, self.active, first_use
         )
         return torch.from_numpy(pooled.reshape(len(pooled), -1))
 
-    def apply_transpose(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+    def apply_transpose(self, outputs: Tensor) -> tuple[Tensor, ...]:
         assert self.table_shape is not None
         table, bias = torch.zeros(self.table_shape), torch.zeros(CHANNELS)
-        upstream = pooled.detach().contiguous().numpy().reshape(-1, BANDS, CHANNELS)
+        upstream = outputs.detach().contiguous().numpy().reshape(-1, BANDS, CHANNELS)
         self.kernels.pooled_convolution_gradient(
             self.lit, upstream, self.bands, self.active, table.numpy(), bias.numpy()
         )
         return table, bias
-
-
-# A linear map and its transpose are each other's gradient, which gives TRPO second derivatives.
-class _Convolve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, layer: _Layer, table: Tensor, bias: Tensor) -> Tensor:
-        ctx.layer = layer
-        return layer.apply(table, bias)
-
-    @staticmethod
-    def backward(ctx: Any, pooled: Tensor) -> Any:
-        return None, *_Transpose.apply(ctx.layer, pooled)
-
-
-class _Transpose(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, layer: _Layer, pooled: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.layer = layer
-        return layer.apply_transpose(pooled)
-
-    @staticmethod
-    def backward(ctx: Any, table: Tensor, bias: Tensor) -> Any:
-        return None, _Convolve.apply(ctx.layer, table, bias)

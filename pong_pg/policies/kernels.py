@@ -1,4 +1,4 @@
-"""Compiled convolutions that visit lit pixels only. Tests hold each equal to its dense twin."""
+"""Compiled layers that visit lit pixels only. Tests hold each equal to its dense twin."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from pong_pg.envs.preprocessing import PONG_SIZE
 from pong_pg.policies.geometry import (
     BANDS,
     CHANNELS,
+    DETAIL_GAINS,
+    HIDDEN,
     KNOT_SPACING,
     KNOTS,
     OUTPUT_ROWS,
@@ -18,6 +20,8 @@ from pong_pg.support.compiled import helper, kernel, wide
 
 REACH = OVERLAP * CHANNELS  # one pixel adds to this many consecutive outputs
 _add_reach, _add_row = make_add_scaled(REACH), make_add_scaled(CHANNELS)
+_add_hidden = make_add_scaled(HIDDEN)
+_DETAIL_GAINS = np.array(DETAIL_GAINS, np.float32)
 _BLOCK = 32  # 8-byte words that are tested for light at once
 
 
@@ -129,6 +133,51 @@ def _next_pixels(
     far = run * (offset + (run - 1) / 2) / KNOT_SPACING
     entry = (((frame * COLOURS + colour) * STRIDE + phase) * KNOTS + knot) * REACH
     return place + run, entry, output_row * CHANNELS, run - far, far
+
+
+@kernel
+def detail(lit: np.ndarray, weight: np.ndarray, outputs: np.ndarray, transpose: bool) -> None:
+    """Add the layer's output to `outputs`; or, transposed, their gradient to `weight`."""
+    boxes = np.empty((MAX_LIT, 5), np.int64)
+    for sample in range(len(lit)):
+        for frame in range(lit.shape[1]):
+            for box in range(_find_boxes(lit[sample, frame], boxes)):
+                colour = boxes[box, 0]
+                for axis in range(2):
+                    start, size = boxes[box, 1 + axis], boxes[box, 3 + axis]
+                    across = boxes[box, 4 - axis] * _DETAIL_GAINS[colour, axis]
+                    first = ((frame * COLOURS + colour) * 2 + axis) * PONG_SIZE + start
+                    # Inside a rectangle the differences cancel, which leaves its two ends.
+                    for end in range(2 if start + size < PONG_SIZE else 1):
+                        row, scale = (first + end * size) * HIDDEN, (1 - 2 * end) * across
+                        if transpose:
+                            _add_hidden(weight, row, scale, outputs, sample * HIDDEN)
+                        else:
+                            _add_hidden(outputs, sample * HIDDEN, scale, weight, row)
+
+
+@helper
+def _find_boxes(codes: np.ndarray, boxes: np.ndarray) -> int:
+    """Cut lit pixels into rectangles (colour, top, left, height, width), and count them."""
+    count = place = 0
+    while place < MAX_LIT and codes[place] != UNLIT:
+        code = np.uint32(codes[place])
+        colour, row = wide(code // np.uint32(PIXELS)), wide(code // np.uint32(PONG_SIZE))
+        top, left, width = row - colour * PONG_SIZE, wide(code) - row * PONG_SIZE, 1
+        most = min(PONG_SIZE - left, MAX_LIT - place)
+        while width < most and codes[place + width] == code + width:
+            width += 1
+        place += width
+        for box in range(count):
+            below = boxes[box, 0] == colour and boxes[box, 1] + boxes[box, 3] == top
+            if below and boxes[box, 2] == left and boxes[box, 4] == width:
+                boxes[box, 3] += 1
+                break
+        else:
+            for field, value in enumerate((colour, top, left, wide(1), width)):
+                boxes[count, field] = value
+            count += 1
+    return count
 
 
 @kernel

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pong_pg.maths.schedules import Progress
 
-WIND_DOWN = 0.15  # of the steps taken so far, for the schedules to run out in
+WIND_DOWN = 0.1  # of the steps taken so far, for the schedules to run out in
 
 
 @dataclass

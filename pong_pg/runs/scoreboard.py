@@ -13,8 +13,8 @@ RECENT_GAMES, RECENT_POINTS = 30, 600
 
 
 class Scoreboard:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, episodic: bool) -> None:
+        self.config, self.episodic = config, episodic
         self.is_pong = config.task.family == "pong"
         self.running_scores = np.zeros(config.num_envs)
         self.rally_steps = np.zeros(config.num_envs, np.int64)
@@ -29,7 +29,7 @@ class Scoreboard:
         ends = (rollout.terminated | rollout.truncated).cpu().numpy()
         if self.config.fresh_rollouts:
             self.start_new_games()
-        if self.config.algo == "eppo":  # only each sample's first episode is its own
+        if self.episodic:  # only each sample's first episode is its own
             ended_before = ends.cumsum(0) - ends > 0
             rewards, ends = rewards * ~ended_before, ends & ~ended_before
         for reward, end in zip(rewards, ends, strict=True):

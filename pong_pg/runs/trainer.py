@@ -52,7 +52,7 @@ class Trainer:
         self.policy.to(choose_device(config.device, self.policy.trunk.prefers_gpu))
         self.algorithm = find_algorithm(config.algo)(self.policy, objective, config, self.rng)
         self.collector = Collector(envs, self.policy, config, self.rng)
-        self.scoreboard = Scoreboard(config)
+        self.scoreboard = Scoreboard(config, self.algorithm.episodic)
         self.budget = Budget(config.steps)
         if is_reference(config.objective) or config.surrogate_options:
             objective.try_out(self.policy)

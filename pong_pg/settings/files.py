@@ -18,6 +18,7 @@ MAX_BYTES = 1_000_000
 Reader = Callable[[Mapping[str, Any]], dict[str, Any]]
 # TOML has no 2M, True or bare words, but people write them. Quoted, they are checked like flags.
 _BARE_VALUE = re.compile(r"^(\s*[\w-]+\s*=\s*)([^\s\"'\[{#][^#\"']*?)(\s*(?:#.*)?)$")
+_SYNTAX = re.compile(r"^[^\"'#=]*=?\s*|\s+$")  # the parts of a line that are never a value
 _KEY = re.compile(r"\s*\[*\s*[\"']?([\w-]+)")
 
 
@@ -25,7 +26,9 @@ def read_config_file(
     path: Path, read: Reader = read_settings, tables: Collection[str] = ()
 ) -> dict[str, Any]:
     """The settings in a file, each checked by `read`. Errors name the line."""
-    lines = _decode(path).splitlines()
+    lines = [_SYNTAX.sub(_plain_spaces, line) for line in _decode(path).splitlines()]
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{path} is empty. Write settings in it, as name = value.")
     try:
         table = tomllib.loads("\n".join(map(_quote_bare_value, lines)))
     except (ValueError, RecursionError) as error:
@@ -69,6 +72,11 @@ def _decode(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def _plain_spaces(match: re.Match[str]) -> str:
+    """Text pasted from a web page has no-break spaces, which TOML refuses and nobody can see."""
+    return re.sub(r"\s", " ", match[0])
 
 
 def _quote_bare_value(line: str) -> str:

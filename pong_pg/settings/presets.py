@@ -76,54 +76,51 @@ FAMILY: dict[Family, Layer] = {
     },
 }
 
+# Steps needed vary severalfold between seeds. Winding down from 90% adds the last points.
+UNTIL_SOLVED: Layer = {"stop_at_points": 0.9}
+
 TUNED: dict[tuple[Family, str], Layer] = {
-    # Steps needed vary severalfold between seeds. Winding down from 88% adds the last points.
-    ("pong", "ppo"): {"stop_at_points": 0.88},
-    ("pong", "reinforce"): {
-        "steps": 4_000_000,
-        "num_envs": 16,
-        "rollout_steps": 128,
-        "entropy": 0.02,
-    },
-    ("pong", "vpg"): {"steps": 3_000_000, "num_envs": 32, "rollout_steps": 32, "entropy": 0.04},
-    ("pong", "trpo"): {"steps": 2_000_000, "num_envs": 64, "rollout_steps": 64},
+    ("pong", "ppo"): UNTIL_SOLVED,
+    ("pong", "vpg"): UNTIL_SOLVED | {"steps": 5_000_000, "num_envs": 64, "lr": 5e-3},
+    ("pong", "trpo"): UNTIL_SOLVED
+    | {"entropy": 0.1, "max_kl": 0.02, "cg_iterations": 6, "fisher_stride": 8, "critic_epochs": 1},
+    # Without a critic, a rollout must be long enough to hold whole rallies.
+    ("pong", "reinforce"): UNTIL_SOLVED
+    | {"num_envs": 32, "rollout_steps": 128, "discount": 0.98, "entropy": 0.05, "lr": 6e-3},
     ("pong", "eppo"): {
         "network": "pong-tiny",
-        "steps": 10_000_000,
+        "steps": 6_000_000,
         "rollout_steps": 300,
         "epochs": 4,
-        "minibatch_size": 32,
-        "lr": 0.01,
+        "minibatch_size": 64,
+        "lr": 0.012,
         "entropy": 0.0,
     },
-    ("vector", "reinforce"): {"steps": 600_000, "rollout_steps": 200, "lr": 5e-3},
+    ("vector", "reinforce"): {"steps": 800_000, "rollout_steps": 200, "lr": 0.01},
     ("vector", "vpg"): {"steps": 300_000, "rollout_steps": 64, "lr": 5e-3, "critic_epochs": 4},
     ("vector", "trpo"): {"steps": 200_000},
     ("vector", "eppo"): {
         "network": "mlp-tiny",
-        "steps": 600_000,
-        "num_envs": 32,
+        "steps": 1_000_000,
+        "num_envs": 64,
         "rollout_steps": 1000,
-        "epochs": 4,
-        "minibatch_size": 16,
-        "lr": 0.02,
-        "search_std": 0.3,
+        "epochs": 2,
+        "minibatch_size": 0,
+        "lr": 0.1,
+        "search_std": 0.5,
     },
 }
 
-# A memorised rally fails under sticky actions, so the agent needs more history and many
-# more games, in larger batches, and to end up sure of its moves.
-STICKY_PONG: dict[str, Layer] = {
-    "ppo": {
-        "steps": 5_000_000,
-        "stop_at_points": 0.0,
-        "frame_stack": 3,
-        "num_envs": 128,
-        "minibatch_size": 1024,
-        "discount": 0.99,
-        "entropy": 0.02,
-    },
+# A memorised rally fails under sticky actions, so the agent needs more history and many more
+# games, in larger batches. Their noise does much of its exploring.
+STICKY_PONG: Layer = {
+    "steps": 10_000_000,
+    "stop_at_points": 0.0,
+    "frame_stack": 3,
+    "gae_lambda": 0.95,
+    "entropy": 0.02,
 }
+STICKY_PPO: Layer = {"epochs": 2, "minibatch_size": 1024, "lr": 2e-3}
 
 COURSE: Layer = {
     "surrogate": "course-clip",
@@ -156,8 +153,8 @@ COURSE_REINFORCE: Layer = {"surrogate": "course-ratio", "epochs": 1}
 def default_layers(family: Family, algo: str, sticky: float, preset: str) -> list[Layer]:
     """Weakest first."""
     layers = [FAMILY[family], ALGORITHM.get(algo, {}), TUNED.get((family, algo), {})]
-    if family == "pong" and sticky:
-        layers.append(STICKY_PONG.get(algo, {}))
+    if family == "pong" and sticky and algo != "eppo":
+        layers += [STICKY_PONG, STICKY_PPO if algo == "ppo" else {}]
     if preset == "course":
         layers += [COURSE, COURSE_REINFORCE if algo == "reinforce" else {}]
     return layers

@@ -57,7 +57,7 @@ class Settings:
     mode: int = setting(0, GAME, "ALE's game mode; 0 is the game's default", high=255)
     difficulty: int = setting(0, GAME, "ALE's difficulty", high=3)
 
-    num_envs: int = setting(64, NETWORK, "games played side by side", low=1, high=MAX_ENVS)
+    num_envs: int = setting(128, NETWORK, "games played side by side", low=1, high=MAX_ENVS)
     rollout_steps: int = setting(
         32, NETWORK, "decisions in each game between updates", low=1, high=100_000)
     fresh_rollouts: bool = setting(False, NETWORK, "start every rollout with new games")
@@ -88,12 +88,12 @@ class Settings:
         choices=("entropy", "cross-entropy", "taken-entropy", "none"))
     reduction: str = setting(
         "mean", SURROGATE, "sum adds over time, and averages over games", choices=("mean", "sum"))
-    discount: float = setting(0.98, SURROGATE, "gamma", high=1)
-    gae_lambda: float = setting(0.95, SURROGATE, "0 trusts the critic, 1 the rewards", high=1)
+    discount: float = setting(0.99, SURROGATE, "gamma", high=1)
+    gae_lambda: float = setting(0.97, SURROGATE, "0 trusts the critic, 1 the rewards", high=1)
     clip: float = setting(0.2, SURROGATE, "epsilon, the clip range", positive=True, high=10)
     clip_schedule: str = setting("constant", SURROGATE, "how --clip falls", choices=SCHEDULES)
     clip_decay: float = setting(0.999, SURROGATE, "its factor if exponential", low=0.5, high=1)
-    entropy: float = setting(0.06, SURROGATE, "beta, the regulariser's weight", high=100)
+    entropy: float = setting(0.13, SURROGATE, "beta, the regulariser's weight", high=100)
     entropy_schedule: str = setting("linear", SURROGATE, "how --entropy falls", choices=SCHEDULES)
     entropy_decay: float = setting(0.995, SURROGATE, "its factor if exponential", low=0.5, high=1)
     kl_weight: float = setting(1.0, SURROGATE, "the first weight of kl-penalty", high=1e6)
@@ -103,12 +103,12 @@ class Settings:
         "", SURROGATE, "the function's own keyword arguments, as 'a=1, b=True'")
     negate: bool = setting(False, SURROGATE, "your function returns a loss, to be minimised")
 
-    lr: float = setting(2e-3, OPTIMISER, "Adam's learning rate", positive=True, high=10)
+    lr: float = setting(3e-3, OPTIMISER, "Adam's learning rate", positive=True, high=10)
     critic_lr: float = setting(2e-3, OPTIMISER, "for a critic that is fitted by itself",
         positive=True, high=10)
     lr_schedule: str = setting("linear", OPTIMISER, "how both rates fall", choices=SCHEDULES)
     lr_decay: float = setting(0.999, OPTIMISER, "their factor if exponential", low=0.5, high=1)
-    epochs: int = setting(2, OPTIMISER, "PPO's passes over each rollout", low=1, high=1000)
+    epochs: int = setting(1, OPTIMISER, "PPO's passes over each rollout", low=1, high=1000)
     critic_epochs: int = setting(
         2, OPTIMISER, "passes of a critic that is fitted by itself", low=1, high=1000)
     minibatch_size: int = setting(512, OPTIMISER, "samples in a step; 0 is the whole rollout")

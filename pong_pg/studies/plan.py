@@ -18,7 +18,7 @@ from pong_pg.support.files import read_json, write_json
 
 STUDY_FORMAT = 1
 DEFAULT_SEEDS, MAX_RUNS = 5, 10_000
-PONG_STEPS = 600_000  # enough for the default PPO to pull away from a worse variant
+PONG_STEPS = 1_000_000  # about what the default PPO needs
 # A study fills the cores with runs, and has no use for each run's own video.
 RUN_DEFAULTS = {"threads": 1, "video": False}
 ALWAYS = {"workers": 1, "stop_at_points": 0.0}

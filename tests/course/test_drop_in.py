@@ -57,6 +57,11 @@ def test_trajectories_have_the_courses_shapes(envs, nrand):
     assert np.where(np.array(actions) == 4, right, 1 - right) == pytest.approx(np.array(probs))
 
 
+def test_a_large_batch_gives_each_state_its_own_probability():
+    policy, states = pong_utils.Policy(), torch.randn(130, 2, 80, 80)
+    torch.testing.assert_close(policy(states)[126:], policy(states[126:]))
+
+
 def test_the_preset_sees_what_the_course_sees():
     env, ours = pong_utils.make(), pong_pg.make_vec(1, actions="two", course_timing=True)
     env.reset()

@@ -24,6 +24,17 @@ def test_no_step_is_lost_or_doubled_and_truncation_keeps_the_last_state():
     torch.testing.assert_close(first.next_values[-1], second.values[0])
 
 
+@pytest.mark.parametrize(("context", "starts"), [(False, 1), (True, 3)])
+def test_a_population_shares_its_start_unless_that_is_its_context(context, starts):
+    config = Config(env="Pendulum-v1", algo="eppo", num_envs=3, rollout_steps=2, context=context)
+    with open_trainer(config) as trainer:
+        first, second = (
+            trainer.collector.collect(trainer.algorithm.actor(), True).inputs[0] for _ in range(2)
+        )
+    assert len(first.unique(dim=0)) == starts
+    assert not torch.equal(first, second)
+
+
 @pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
 def test_an_updates_first_ratio_is_one(env):
     config = Config(env=env, num_envs=2, rollout_steps=40)

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, pad
 
 import pong_pg
-from pong_pg.policies import convolution, course, lit
+from pong_pg.policies import convolution, course, detail, lit
 from pong_pg.policies.convolution import ScreenConvolution
-from pong_pg.policies.geometry import KNOTS, PADDING, STRIDE
+from pong_pg.policies.detail import DetailLayer
+from pong_pg.policies.geometry import DETAIL_GAINS, KNOTS, PADDING, STRIDE
 from pong_pg.policies.network import Spaces
 from pong_pg.policies.policy import Policy, assign, flatten
 from pong_pg.policies.population import population
@@ -57,9 +58,25 @@ def test_the_first_layer_is_a_plain_convolution_of_the_screen(screens, path):
     assert_same(output, expected, list(layer.parameters()))
 
 
-def test_second_derivatives_pass_through_the_sparse_layer(screens):
+@pytest.mark.parametrize("path", ["sparse", "dense"])
+def test_the_detail_is_a_plain_linear_layer_of_the_screen(screens, path):
     torch.manual_seed(0)
-    layer, inputs = ScreenConvolution(frames=2), torch.from_numpy(lit.list_lit(screens))
+    layer = DetailLayer(frames=2)
+    weight = torch.nn.init.normal_(layer.weight).view(2, 3, 2, 80, -1)
+    weight = weight * torch.tensor(DETAIL_GAINS)[..., None, None]
+    rows, columns = (weight - pad(weight[..., 1:, :], (0, 0, 0, 1))).unbind(2)
+    per_pixel = rows[:, :, :, None] + columns[:, :, None, :]
+    planes = torch.from_numpy(screens)[:, :, None] == torch.tensor([85, 170, 255])[:, None, None]
+    expected = planes.flatten(1).float() @ per_pixel.flatten(0, 3)
+    output = getattr(layer, path)(torch.from_numpy(lit.list_lit(screens)))
+    assert_same(output, expected, [layer.weight])
+
+
+@pytest.mark.parametrize("kind", [ScreenConvolution, DetailLayer])
+def test_second_derivatives_pass_through_the_sparse_layers(screens, kind):
+    torch.manual_seed(0)
+    layer, inputs = kind(frames=2), torch.from_numpy(lit.list_lit(screens))
+    torch.nn.init.normal_(layer.weight, std=0.1)
     parameters = list(layer.parameters())
     slopes = [
         torch.autograd.grad(path(inputs).sin().mean(), parameters, create_graph=True)[0]
@@ -77,7 +94,7 @@ def test_each_network_is_the_same_without_numba(screens, network, monkeypatch):
         return policy.trunk(torch.from_numpy(policy.trunk.encode(screens, recent)))
 
     compiled = features()
-    for module in (lit, convolution, course):
+    for module in (lit, convolution, course, detail):
         monkeypatch.setattr(module, "compiled_kernels", lambda: None)
     assert_same(compiled, features(), list(policy.trunk.parameters()))
 
@@ -93,7 +110,7 @@ def test_acting_follows_changes_to_the_weights(screens):
 def test_a_population_equals_its_members_one_by_one(screens):
     policy = Policy(SPACES, "pong-tiny", "none")
     inputs, parameters = (
-        torch.from_numpy(policy.trunk.encode(screens, None)),
+        torch.from_numpy(policy.trunk.encode(screens, np.zeros((len(screens), 4), int))),
         policy.actor_parameters(),
     )
     weights = torch.randn(len(inputs), len(flatten(parameters)))

@@ -25,6 +25,7 @@ def read(content):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("num_envs", "Num-Envs").replace("vpg", "VPG"),
+        CLEAN.replace(" ", "\xa0").replace("\n", "\xa0\n"),
         CLEAN.replace("false", "False").replace('"vpg"', "vpg  # plain"),
         *(CLEAN.replace("2000000", steps) for steps in ("2e6", "2_000_000", "2M", '"2m"', "2000k")),
     ],
@@ -51,6 +52,11 @@ def test_files_as_people_save_them(content):
 def test_a_mistake_is_named_with_its_line(line, said):
     with pytest.raises(InputError, match=said):
         read(CLEAN + line)
+
+
+def test_an_empty_file_is_not_taken_for_the_defaults():
+    with pytest.raises(InputError, match="is empty"):
+        read("\n")
 
 
 @given(
