@@ -53,7 +53,11 @@ def main() -> None:
             for case in product(options.envs, options.algos)
         }
         for (env, algo), seeds in jobs.items():
-            runs = [job.result() for job in seeds]
+            try:
+                runs = [job.result() for job in seeds]
+            except BaseException:
+                pool.shutdown(cancel_futures=True)
+                raise
             scores = (spread([run[key] for run in runs]) for key in ("score", "score_sticky"))
             costs = (median(run[key] for run in runs) for key in ("steps", "train_seconds"))
             row([env, algo, *scores, *(f"{cost:,.0f}" for cost in costs)])

@@ -15,7 +15,15 @@ from pong_pg.settings.schema import MAX_WORKERS
 from pong_pg.studies.file import LISTS, read_study_file
 from pong_pg.studies.job import still_to_do
 from pong_pg.studies.local import run_locally
-from pong_pg.studies.plan import MAX_RUNS, PlannedRun, Study, cross, load_study, plan_study
+from pong_pg.studies.plan import (
+    MAX_RUNS,
+    PlannedRun,
+    Study,
+    cross,
+    is_plain_pong_ppo,
+    load_study,
+    plan_study,
+)
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import locked, visible_files
 from pong_pg.support.interrupts import Interrupted, stop_requests
@@ -23,7 +31,7 @@ from pong_pg.support.shell import command
 from pong_pg.support.workers import available_cores
 
 DEFAULT_SURROGATES = ("clip", "ratio")
-# With no flags. The objectives part ways only when a rollout is used again and again.
+# For those two on Pong. The objectives part ways only when a rollout is used again and again.
 DEFAULT_STUDY = {"epochs": 4, "steps": 300_000}
 _REPORT_FILES = {"report.html", "results.csv", "scores.png", "curves.png"}
 _REPORT_FILES |= {"diagnostics.png", "objectives.png"}
@@ -89,9 +97,10 @@ def _run_study(
     seeds, out = options.seeds or seeds, options.out or (out and Path(out))
     earlier = load_study(out) if out else None
     if not wanted and not earlier:
-        shared = shared or overlay(DEFAULT_STUDY)
         alone = shared.get("surrogate") or shared.get("algo")
         wanted = {Path(alone).name: {}} if alone else cross(DEFAULT_SURROGATES, [], [])
+        if not alone and is_plain_pong_ppo(Config(**shared)):
+            shared = overlay(DEFAULT_STUDY, shared)
     study = plan_study(shared, wanted, seeds, earlier)
     out = out or Path("studies", study.name)
     if not earlier and load_study(out) is None:

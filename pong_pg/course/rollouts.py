@@ -43,7 +43,8 @@ class Policy(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and x.ndim == 4 and len(x) > CACHED_BATCH:
-            return torch.cat([self.forward(part) for part in x.split(CACHED_BATCH)])
+            # By name, or a subclass's `forward` would be applied twice.
+            return torch.cat([Policy.forward(self, part) for part in x.split(CACHED_BATCH)])
         seen = self.conv2(self.conv1(x).relu()).relu().reshape(-1, self.size)
         return self.sig(self.fc2(self.fc1(seen).relu()))
 

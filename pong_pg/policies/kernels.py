@@ -191,7 +191,7 @@ def shrink(lit: np.ndarray, along_y: np.ndarray, along_x: np.ndarray) -> np.ndar
             colour, pixel = divmod(wide(code), PIXELS)
             y, x = divmod(pixel, PONG_SIZE)
             for row in range(rows):
-                for column in range(columns if along_y[y, row] else 0):
+                for column in range(columns):
                     small[sample, frame, colour, row, column] += (
                         along_y[y, row] * along_x[x, column]
                     )

@@ -100,6 +100,8 @@ class Loop:
         merit = row.get("window_score", row["score"])
         if "points_won" in row and "window_score" not in row:
             merit = self.trainer.scoreboard.settled_points_won()  # whole games lag far behind
+        if self.trainer.algorithm.episodic:
+            merit = row["update"]  # its scores are of samples, and say little of the saved mean
         if merit is not None and merit >= self.best["merit"]:
             self.best = {"merit": merit, "policy": self.trainer.snapshot()}
 

@@ -18,7 +18,7 @@ MAX_BYTES = 1_000_000
 Reader = Callable[[Mapping[str, Any]], dict[str, Any]]
 # TOML has no 2M, True or bare words, but people write them. Quoted, they are checked like flags.
 _BARE_VALUE = re.compile(r"^(\s*[\w-]+\s*=\s*)([^\s\"'\[{#][^#\"']*?)(\s*(?:#.*)?)$")
-_SYNTAX = re.compile(r"^[^\"'#=]*=?\s*|\s+$")  # the parts of a line that are never a value
+_TEXT_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*')|\s""")
 _KEY = re.compile(r"\s*\[*\s*[\"']?([\w-]+)")
 
 
@@ -26,7 +26,7 @@ def read_config_file(
     path: Path, read: Reader = read_settings, tables: Collection[str] = ()
 ) -> dict[str, Any]:
     """The settings in a file, each checked by `read`. Errors name the line."""
-    lines = [_SYNTAX.sub(_plain_spaces, line) for line in _decode(path).splitlines()]
+    lines = [_plain_spaces(line) for line in _decode(path).splitlines()]
     if not any(map(str.strip, lines)):
         raise InputError(f"{path} is empty. Write settings in it, as name = value.")
     try:
@@ -74,9 +74,9 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
 
 
-def _plain_spaces(match: re.Match[str]) -> str:
+def _plain_spaces(line: str) -> str:
     """Text pasted from a web page has no-break spaces, which TOML refuses and nobody can see."""
-    return re.sub(r"\s", " ", match[0])
+    return _TEXT_OR_SPACE.sub(lambda match: match[1] or " ", line)
 
 
 def _quote_bare_value(line: str) -> str:

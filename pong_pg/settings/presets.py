@@ -112,7 +112,7 @@ TUNED: dict[tuple[Family, str], Layer] = {
 }
 
 # A memorised rally fails under sticky actions, so the agent needs more history and many more
-# games, in larger batches. Their noise does much of its exploring.
+# games. Their noise does much of its exploring. These were tuned for PPO alone.
 STICKY_PONG: Layer = {
     "steps": 10_000_000,
     "stop_at_points": 0.0,
@@ -120,6 +120,7 @@ STICKY_PONG: Layer = {
     "gae_lambda": 0.95,
     "entropy": 0.02,
 }
+# Noisier returns call for larger, gentler steps.
 STICKY_PPO: Layer = {"epochs": 2, "minibatch_size": 1024, "lr": 2e-3}
 
 COURSE: Layer = {

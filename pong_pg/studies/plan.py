@@ -146,6 +146,11 @@ def plan_study(
     return Study(shared, variants, seeds, frames, earlier.commands if earlier else [])
 
 
+def is_plain_pong_ppo(config: Config) -> bool:
+    plain_pong = config.task.family == "pong" and not config.sticky
+    return plain_pong and (config.algo, config.preset) == ("ppo", "default")
+
+
 def _config(name: str, *layers: Layer) -> Config:
     try:
         return Config(**overlay(*layers))
@@ -159,9 +164,7 @@ def _frames(shared: Layer, drafts: Mapping[str, Config]) -> int:
         return int(shared["steps"]) * next(iter(drafts.values())).task.frames_per_step
 
     def usual_steps(config: Config) -> int:
-        plain_pong = config.task.family == "pong" and not config.sticky
-        quick = plain_pong and (config.algo, config.preset) == ("ppo", "default")
-        return PONG_STEPS if quick else config.steps
+        return PONG_STEPS if is_plain_pong_ppo(config) else config.steps
 
     return max(usual_steps(config) * config.task.frames_per_step for config in drafts.values())
 

@@ -58,7 +58,11 @@ def test_trajectories_have_the_courses_shapes(envs, nrand):
 
 
 def test_a_large_batch_gives_each_state_its_own_probability():
-    policy, states = pong_utils.Policy(), torch.randn(130, 2, 80, 80)
+    class Scaled(pong_utils.Policy):
+        def forward(self, x):
+            return super().forward(2 * x)
+
+    policy, states = Scaled(), torch.randn(130, 2, 80, 80)
     torch.testing.assert_close(policy(states)[126:], policy(states[126:]))
 
 

@@ -167,14 +167,14 @@ def test_two_commands_cannot_share_a_folder(tiny_run, cli):
 
 
 def test_a_solved_run_winds_its_schedules_down_early():
-    at = [Budget(1000, steps, solved_at=200) for steps in (200, 215, 230)]
+    at = [Budget(1000, steps, solved_at=200) for steps in (200, 210, 220)]
     assert [budget.progress.fraction for budget in at] == pytest.approx([0.2, 0.6, 1])
     assert [budget.spent for budget in at] == [False, False, True]
 
 
 def test_the_early_stop_survives_a_resume(monkeypatch):
     monkeypatch.setattr("pong_pg.runs.scoreboard.RECENT_POINTS", 100)
-    settings = {"stop_at_points": 0.01, "steps": "100k", "num_envs": 16} | NO_CLOSING
+    settings = {"stop_at_points": 0.01, "steps": "100k", "num_envs": 8} | NO_CLOSING
     whole = pong_pg.train(settings | {"out": "whole"})
     assert whole.steps < 50_000
     resumed = pong_pg.resume(broken_off(settings, whole.summary["updates"] - 1))

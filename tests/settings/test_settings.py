@@ -25,7 +25,7 @@ def read(content):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("num_envs", "Num-Envs").replace("vpg", "VPG"),
-        CLEAN.replace(" ", "\xa0").replace("\n", "\xa0\n"),
+        CLEAN.replace(" ", "\xa0").replace("\n", "\xa0#\xa0note\n"),
         CLEAN.replace("false", "False").replace('"vpg"', "vpg  # plain"),
         *(CLEAN.replace("2000000", steps) for steps in ("2e6", "2_000_000", "2M", '"2m"', "2000k")),
     ],
