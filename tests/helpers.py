@@ -9,8 +9,7 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 COURSE_VALUES = json.loads((DATA / "surrogate_values.json").read_bytes())
 NO_CLOSING = {"evaluate": False, "video": False}
-TINY = {"num_envs": 2, "rollout_steps": 32, "steps": 256, "epochs": 2}
-TINY |= {"workers": 1} | NO_CLOSING
+TINY = {"num_envs": 2, "rollout_steps": 32, "steps": 256, "workers": 1} | NO_CLOSING
 
 
 def flags(settings):

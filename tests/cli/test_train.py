@@ -103,12 +103,14 @@ def test_the_listing_gives_formulas_and_flaws(cli):
     assert "ratio-first is flawed" in out
 
 
-def test_a_users_surrogate_is_what_trains(tiny_run, cli, no_curve):
-    own = ("--surrogate", f"{EXAMPLES / 'surrogate.py'}:leaky_clip", *flags(TINY))
+def test_a_users_surrogate_is_what_trains(cli, no_curve):
+    reusing = flags(TINY | {"epochs": 2})  # at ratio 1, every clip is the same
+    own = ("--surrogate", f"{EXAMPLES / 'surrogate.py'}:leaky_clip", *reusing)
+    assert cli("train", *reusing, "--out", "builtin").status == 0
     assert cli("train", *own, "--surrogate-options", "leak=0", "--out", "same").status == 0
     assert cli("train", *own, "--clip", 1e-4, "--out", "leaky").status == 0
     same, leaky, builtin = (
-        torch.load(Path(p, "policy.pt"))["weights"] for p in ("same", "leaky", tiny_run)
+        torch.load(Path(p, "policy.pt"))["weights"] for p in ("same", "leaky", "builtin")
     )
     torch.testing.assert_close(same, builtin, atol=1e-4, rtol=0)
     assert not torch.allclose(

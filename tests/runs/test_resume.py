@@ -151,7 +151,8 @@ def test_a_nan_loss_stops_the_run_with_its_checkpoint_intact(cli):
         "calls = []\ndef f(ratio):\n    calls.append(1)\n"
         "    return ratio * (1 if len(calls) < 6 else float('nan'))"
     )
-    status, _, said = cli("train", *flags(TINY), "--surrogate", "nan.py:f", "--out", "run")
+    settings = TINY | {"epochs": 2, "surrogate": "nan.py:f", "out": "run"}
+    status, _, said = cli("train", *flags(settings))
     assert status == 1
     assert "diverged in update 3" in said
     assert all(
