@@ -98,9 +98,9 @@ class Collector:
         """`alike` gives vector envs one start, so that luck does not decide between episodes."""
         self.actor.forget()
         self.rewards.forget()
-        seed = int(self.rng.integers(2**31))
+        seed: Any = int(self.rng.integers(2**31))
         if alike and not isinstance(self.envs, AtariVectorEnv):
-            return np.asarray(self.envs.reset(seed=[seed] * self.envs.num_envs)[0])
+            seed = [seed] * self.envs.num_envs
         return np.asarray(self.envs.reset(seed=seed)[0])
 
     @torch.no_grad()
