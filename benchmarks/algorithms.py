@@ -1,6 +1,6 @@
 """Every algorithm at its defaults, on fresh seeds: scores, steps and seconds in one table.
 
-python -m benchmarks.algorithms [--envs Pong ...] [--algos ppo ...] [--seeds 200 201 202]
+python -m benchmarks.algorithms [--envs Pong ...] [--algos ppo ...] [--seeds 500 501 502]
 
 Each run has one core, and as many go at once as there are cores. Other flags, such as
 --sticky 0.25 or --preset course, are passed on to train.py.

@@ -1,6 +1,6 @@
 """Our speed and memory, as ratios to the peer and to ALE, all timed in this one run.
 
-python -m benchmarks.speed [--parts ale engine solve cold memory] [--seeds 100 101 ...]
+python -m benchmarks.speed [--parts ale engine solve cold memory] [--seeds 500 501 ...]
 """
 
 import argparse
