@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pong_pg.settings.config import Config, overlay
 from pong_pg.settings.schema import MAX_WORKERS
 from pong_pg.studies.file import LISTS, read_study_file
 from pong_pg.studies.job import still_to_do
-from pong_pg.studies.local import run_locally
+from pong_pg.studies.local import local_pool, run_locally
 from pong_pg.studies.plan import MAX_RUNS, cross, is_plain_pong_ppo, plan_study
 from pong_pg.studies.study import PlannedRun, Study, load_study
 from pong_pg.support.errors import InputError
@@ -100,6 +101,8 @@ def _run_study(
         _require_unused(out)
 
     with contextlib.ExitStack() as stack:
+        jobs, local_runs = options.workers or available_cores(), study.runs(out)
+        pool = stack.enter_context(local_pool(jobs, [] if options.cluster else local_runs))
         _try_out(study, elsewhere=bool(options.cluster))
         if options.cluster:
             from pong_pg.studies.cluster import connect, run_on_cluster
@@ -120,10 +123,11 @@ def _run_study(
                 if options.cluster:
                     run_on_cluster(waiting, client, on_progress)
                 else:
-                    run_locally(waiting, options.workers or available_cores(), on_progress)
+                    run_locally(waiting, pool, on_progress)
         except Interrupted as stop:
             raise Interrupted(f"Stopped. Go on with: {again}", stop.signal_number) from None
-        return _report(runs, out, "\n".join(study.commands), run_users_code=True)
+        warm_pool = pool if waiting and not options.cluster else None
+        return _report(runs, out, "\n".join(study.commands), run_users_code=True, pool=warm_pool)
 
 
 def _require_unused(out: Path, allowed: frozenset[str] = frozenset()) -> None:
@@ -169,7 +173,13 @@ def _report_on_folders(places: list[Path], out: Path | None) -> int:
         return _report(runs, out, command("compare", *places), run_users_code=False)
 
 
-def _report(runs: list[PlannedRun], out: Path, reproduce: str, run_users_code: bool) -> int:
+def _report(
+    runs: list[PlannedRun],
+    out: Path,
+    reproduce: str,
+    run_users_code: bool,
+    pool: Executor | None = None,
+) -> int:
     from pong_pg.studies.analysis import Analysis
     from pong_pg.studies.report import write_report
     from pong_pg.studies.results import read_run
@@ -179,6 +189,6 @@ def _report(runs: list[PlannedRun], out: Path, reproduce: str, run_users_code: b
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), "", sep="\n")
     print(*analysis.verdicts(), *(f"Note: {text}" for text in analysis.warnings()), sep="\n")
-    write_report(analysis, out, reproduce, run_users_code)
+    write_report(analysis, out, reproduce, run_users_code, pool)
     print(f"\nOpen {out / 'report.html'}")
     return 0 if any(group.finished for group in analysis.groups) else 1

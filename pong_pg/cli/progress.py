@@ -60,14 +60,14 @@ class TrainingProgress:
 
     def __init__(self, show: Show, may_stop_early: bool) -> None:
         self.show, self.may_stop_early = show, may_stop_early
-        self.rate, self.first_end = 0.0, 0
+        self.rate, self.first_end, self.updates = 0.0, 0, 0
 
     def __call__(self, row: dict[str, Any], end: int) -> None:
         self.first_end = self.first_end or end
-        rate = row["steps_per_second"]
-        self.rate = rate if row["update"] <= 2 or not self.rate else 0.9 * self.rate + 0.1 * rate
-        left = duration(max(end - row["steps"], 0) / self.rate)
+        rate, self.updates = row["steps_per_second"], self.updates + 1
+        self.rate = rate if self.updates <= 2 else 0.9 * self.rate + 0.1 * rate
         at_most = "at most " if self.may_stop_early and end == self.first_end else ""
+        left = f"  {at_most}{duration(max(end - row['steps'], 0) / self.rate)} left"
         figures = [
             f"{label} {'-' if row[name] is None else format(row[name], style)}"
             for name, label, style in (
@@ -79,5 +79,7 @@ class TrainingProgress:
             )
             if name in row
         ]
-        pace = f"{row['steps']:,} steps  {self.rate:,.0f} steps/s  {at_most}{left} left"
+        pace = f"{row['steps']:,} steps"
+        if self.updates > 1:  # the first also compiles, so its pace says nothing
+            pace += f"  {self.rate:,.0f} steps/s{left}"
         self.show(row["steps"] / end, f"{pace}\n{'  '.join(figures)}")

@@ -38,6 +38,7 @@ class Showing:
             while not self.game.over:
                 self._seen = self.game.viewer.observation.copy()
                 self._decision: Decision = self._player.act(self._seen[None])
+                self._panel: np.ndarray | None = None  # drawn once for a decision's frames
                 self.game.step(self.saved.policy.spaces.to_env(self._decision.actions)[0])
                 yield from self._pictures
                 self._pictures.clear()
@@ -45,12 +46,14 @@ class Showing:
     def with_panel(self, picture: np.ndarray) -> np.ndarray:
         from pong_pg.replay.panel import draw_panel, enlarged
 
-        policy, decision = self.saved.policy, self._decision
-        if policy.critic == "separate":
-            values = policy.value(torch.from_numpy(decision.inputs)).detach().numpy()
-            decision = decision._replace(values=values)
         large = enlarged(picture, self.zoom)
-        return np.hstack([large, draw_panel(self.saved, self._seen, decision, len(large))])
+        if self._panel is None:
+            policy, decision = self.saved.policy, self._decision
+            if policy.critic == "separate":
+                values = policy.value(torch.from_numpy(decision.inputs)).detach().numpy()
+                decision = decision._replace(values=values)
+            self._panel = draw_panel(self.saved, self._seen, decision, len(large))
+        return np.hstack([large, self._panel])
 
 
 def record(

@@ -11,13 +11,13 @@ from typing import Any
 
 from pong_pg.runs.folder import RunFolder
 from pong_pg.settings.config import Config, code_references
-from pong_pg.studies.job import Failure, OnProgress, Runner, record_failure
+from pong_pg.studies.job import Failure, OnProgress, carry_out, record_failure
 from pong_pg.studies.study import PlannedRun
 from pong_pg.support import usercode
 from pong_pg.support.errors import InputError, RunError, first_line
 from pong_pg.support.extras import require_extra
 from pong_pg.support.files import visible_files, write_whole
-from pong_pg.support.workers import Worker
+from pong_pg.support.pool import WorkerPool
 
 log = logging.getLogger(__name__)
 Files = dict[str, bytes]
@@ -85,8 +85,8 @@ def run_elsewhere(
             settings[name] = str(file)
         folder = RunFolder(Path(scratch, "run"))
         _unpack(state, PlannedRun("", settings, folder))
-        with contextlib.closing(Worker(Runner, patience=None)) as worker:
-            return worker.call("run", settings, folder.path), _pack(folder.path)
+        with WorkerPool(1) as pool:
+            return pool.submit(carry_out, settings, folder.path).result(), _pack(folder.path)
 
 
 def _code_of(settings: dict[str, Any]) -> Files:

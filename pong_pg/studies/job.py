@@ -23,26 +23,24 @@ class Failure(NamedTuple):
     reason: str
 
 
-class Runner:
-    """Lives in a worker, and takes runs one after another."""
-
-    def run(self, settings: dict[str, Any], path: Path) -> Failure | None:
-        try:
-            if RunFolder(path).holds_run:
-                resume(path)
-            else:
-                train(settings | {"out": path})
-        except Diverged as error:
-            return Failure("diverged", str(error).partition(". ")[0])
-        except (InputError, RunError) as error:
-            return Failure("failed", str(error))
-        except KeyboardInterrupt:
-            return Failure("failed", "it was told to stop")
-        except Exception as error:
-            return Failure("failed", first_line(error))
-        finally:
-            gc.collect()  # figures and emulators hold cycles, and much memory
-        return None
+def carry_out(settings: dict[str, Any], path: Path) -> Failure | None:
+    """In a worker, which may take other runs afterwards."""
+    try:
+        if RunFolder(path).holds_run:
+            resume(path)
+        else:
+            train(settings | {"out": path})
+    except Diverged as error:
+        return Failure("diverged", str(error).partition(". ")[0])
+    except (InputError, RunError) as error:
+        return Failure("failed", str(error))
+    except KeyboardInterrupt:
+        return Failure("failed", "it was told to stop")
+    except Exception as error:
+        return Failure("failed", first_line(error))
+    finally:
+        gc.collect()  # figures and emulators hold cycles, and much memory
+    return None
 
 
 def read_failure(folder: RunFolder) -> Failure | None:

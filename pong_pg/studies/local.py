@@ -1,33 +1,34 @@
 """A study's runs on this machine: one long-lived worker for each core."""
 
-import contextlib
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from pong_pg.studies.job import Failure, OnProgress, Runner, record_failure
+from pong_pg.studies.job import Failure, OnProgress, carry_out, record_failure
 from pong_pg.studies.study import PlannedRun
-from pong_pg.support.workers import Worker, WorkerError
+from pong_pg.support.pool import WorkerPool
+from pong_pg.support.workers import WorkerError
+
+SLOW_IMPORTS = ("pong_pg.runs.loop", "pong_pg.runs.closing")
 
 
-def run_locally(runs: list[PlannedRun], jobs: int, on_progress: OnProgress) -> None:
+def local_pool(jobs: int, runs: list[PlannedRun]) -> WorkerPool:
+    """One core is left for this process, which still has to try the variants out."""
+    pool = WorkerPool(jobs, SLOW_IMPORTS)
+    pool.start_early(min(jobs - 1, sum(not run.folder.finished for run in runs)))
+    return pool
+
+
+def run_locally(runs: list[PlannedRun], pool: WorkerPool, on_progress: OnProgress) -> None:
     waiting, ended = list(reversed(runs)), 0
-    idle: list[Worker] = []
-    busy: dict[Future[Failure | None], tuple[PlannedRun, Worker]] = {}
-    with ThreadPoolExecutor(jobs) as threads, contextlib.ExitStack() as workers:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
-                if not idle:
-                    idle.append(Worker(Runner, patience=None))
-                    workers.callback(idle[-1].close)
-                run, worker = waiting.pop(), idle.pop()
-                answer = threads.submit(worker.call, "run", run.settings, run.folder.path.resolve())
-                busy[answer] = run, worker
-            for answer in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
-                run, worker = busy.pop(answer)
-                try:
-                    record_failure(run.folder, answer.result())
-                    idle.append(worker)
-                except WorkerError as error:
-                    worker.close()
-                    record_failure(run.folder, Failure("failed", str(error)))
-                ended += 1
-            on_progress([run for run, _ in busy.values()], ended)
+    busy: dict[Future[Failure | None], PlannedRun] = {}
+    while waiting or busy:
+        while waiting and len(busy) < pool.size:
+            run = waiting.pop()
+            busy[pool.submit(carry_out, run.settings, run.folder.path.resolve())] = run
+        for answer in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
+            try:
+                failure = answer.result()
+            except WorkerError as error:
+                failure = Failure("failed", str(error))
+            record_failure(busy.pop(answer).folder, failure)
+            ended += 1
+        on_progress(list(busy.values()), ended)

@@ -3,30 +3,34 @@
 import base64
 import csv
 import io
-import tempfile
 import warnings
+from concurrent.futures import Executor
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from pong_pg.envs.stock import Game
-from pong_pg.policies.files import load_policy
-from pong_pg.replay.recording import record
 from pong_pg.settings.values import flag
-from pong_pg.studies.analysis import Analysis, Group
+from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.clips import make_clip
 from pong_pg.studies.plots import draw_all
 from pong_pg.studies.results import MILESTONES, differing_settings
-from pong_pg.support.errors import InputError
 from pong_pg.support.files import write_whole
-from pong_pg.support.usercode import is_reference
 
-CLIP_SECONDS, MAX_CLIPS = 15, 12
+MAX_CLIPS = 12
 _SUMMARY_COLUMNS = ("steps", "frames", "train_seconds")
 
 
-def write_report(analysis: Analysis, out: Path, command: str, run_users_code: bool) -> None:
-    """Folders from elsewhere can name any file as their code, which is then not `run`."""
+def write_report(
+    analysis: Analysis, out: Path, command: str, run_users_code: bool, pool: Executor | None
+) -> None:
+    """Folders from elsewhere can name any file as their code, which is then not `run`.
+
+    A `pool` records the clips while this process draws the plots.
+    """
+    filmed = {group.name: group.median_run for group in analysis.groups[:MAX_CLIPS]}
+    clips = (pool.map if pool else map)(make_clip, filmed.values(), repeat(run_users_code))
     write_whole(out / "results.csv", _results_csv(analysis))
     plots = {}
     for name, figure in draw_all(analysis, run_users_code):
@@ -43,7 +47,7 @@ def write_report(analysis: Analysis, out: Path, command: str, run_users_code: bo
         first=settings[0],
         plots=plots,
         differences={flag(n): [s.get(n) for s in settings] for n in differing_settings(settings)},
-        clips=[_clip(group, run_users_code) for group in analysis.groups[:MAX_CLIPS]],
+        clips=dict(zip(filmed, clips, strict=True)),
         command=command,
     )
     write_whole(out / "report.html", html.encode(errors="replace"))
@@ -67,23 +71,3 @@ def _not_a_formula(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if risky else cell
-
-
-def _clip(group: Group, run_users_code: bool) -> dict[str, Any]:
-    run = group.median_run
-    if run is None:
-        return {"name": group.name, "video": None, "caption": "no finished run"}
-    network = run.settings["network"]
-    try:
-        allowed = network if is_reference(network) and run_users_code else None
-        saved = load_policy(run.folder / "policy.pt", allowed)
-        if saved.task.imports_module and not run_users_code:
-            raise InputError("its env would import a module.")
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "clip.mp4")
-            record(saved, Game(run.seed, 0, saved.task.sticky), path, CLIP_SECONDS)
-            video = base64.b64encode(path.read_bytes()).decode()
-    except InputError as error:
-        return {"name": group.name, "video": None, "caption": f"no clip: {error}"}
-    caption = f"seed {run.seed}, score {run.summary['score']:.1f}"
-    return {"name": group.name, "video": video, "caption": caption}

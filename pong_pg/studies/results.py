@@ -81,12 +81,12 @@ def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
             collection = "" if folder.path == place else str(place)
             essence = tuple(item for item in settings.items() if item[0] not in INCIDENTAL)
             groups[collection, essence].append(PlannedRun(collection, settings, folder))
-    differing = differing_settings([members[0].settings for members in groups.values()])
+    telling = _telling_settings([members[0].settings for members in groups.values()])
     several_places = len({collection for collection, _ in groups}) > 1
     taken = {run.variant for run in runs}
     for (collection, _), members in groups.items():
         settings = members[0].settings
-        words = [f"{name}={Path(str(settings[name])).name}" for name in differing[:2]]
+        words = [f"{name}={Path(str(settings[name])).name}" for name in telling]
         name = (
             " ".join([Path(collection).name] * several_places + words).strip() or settings["algo"]
         )
@@ -95,6 +95,19 @@ def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
         taken.add(name)
         runs += [run._replace(variant=name) for run in members]
     return runs
+
+
+def _telling_settings(all_settings: Sequence[dict[str, Any]]) -> list[str]:
+    """As few as tell the variants apart. Most others follow from the env and the algorithm."""
+    names: list[str] = []
+
+    def kinds(*chosen: str) -> int:
+        return len({tuple(settings[name] for name in chosen) for settings in all_settings})
+
+    for name in sorted(differing_settings(all_settings), key=lambda n: n not in ("env", "algo")):
+        if kinds(*names, name) > kinds(*names):
+            names.append(name)
+    return names
 
 
 def differing_settings(all_settings: Sequence[dict[str, Any]]) -> list[str]:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.integrate import cumulative_trapezoid
 
 from pong_pg.learning.objective import Weights
 from pong_pg.learning.rollout import Batch
@@ -45,6 +44,8 @@ def _value(subject: Subject, ratio: float, advantage: float, weights: Weights) -
 
 def _from_gradients(subject: Subject, weights: Weights) -> np.ndarray:
     """A course function works out its own advantages, so its shape is traced from its slopes."""
+    from scipy.integrate import cumulative_trapezoid  # slow to import, and seldom needed
+
     parts = np.array_split(RATIOS, 6)
     table = np.hstack([slopes(subject, part.tolist(), 0, weights.epsilon) for part in parts])
     return cumulative_trapezoid(np.nan_to_num(table), RATIOS, initial=0) * [[1], [-1]]

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit  # Student's quantile; scipy.stats takes a second to import
 
 ALPHA = 0.05
 IQM_FROM_SEEDS = 10
@@ -30,7 +30,7 @@ def mean_estimate(scores: Sequence[float]) -> Estimate:
     mean = float(np.mean(scores))
     if len(scores) < 2:
         return Estimate(mean)
-    margin = float(stats.t.ppf(1 - ALPHA / 2, len(scores) - 1) * np.std(scores, ddof=1))
+    margin = float(stdtrit(len(scores) - 1, 1 - ALPHA / 2) * np.std(scores, ddof=1))
     margin /= math.sqrt(len(scores))
     return Estimate(mean, mean - margin, mean + margin)
 
@@ -39,9 +39,11 @@ def iqm_estimate(scores: Sequence[float]) -> Estimate | None:
     """The mean of the middle half, with a percentile bootstrap; None for too few seeds."""
     if len(scores) < IQM_FROM_SEEDS:
         return None
+    from scipy.stats import trim_mean
+
     resampled = np.random.default_rng(0).choice(scores, (2000, len(scores)))
-    low, high = np.quantile(stats.trim_mean(resampled, 0.25, axis=1), [ALPHA / 2, 1 - ALPHA / 2])
-    return Estimate(float(stats.trim_mean(scores, 0.25)), float(low), float(high))
+    low, high = np.quantile(trim_mean(resampled, 0.25, axis=1), [ALPHA / 2, 1 - ALPHA / 2])
+    return Estimate(float(trim_mean(scores, 0.25)), float(low), float(high))
 
 
 def permutation_p(a: Sequence[float], b: Sequence[float]) -> float:

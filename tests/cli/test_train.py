@@ -11,10 +11,20 @@ import tests.probes  # noqa: F401
 from benchmarks.kills import outcome
 from pong_pg import Config
 from pong_pg.cli.flags import Parser
+from pong_pg.cli.progress import TrainingProgress
 from pong_pg.runs.folder import RunFolder
 from tests.helpers import ROOT, TINY, flags, read_video
 
 EXAMPLES = ROOT / "examples"
+
+
+def test_time_left_does_not_come_from_the_update_that_compiled():
+    lines = []
+    progress = TrainingProgress(lambda _, text: lines.append(text), may_stop_early=False)
+    for update, rate in ((7, 1), (8, 100)):  # as in a resumed run
+        progress({"update": update, "steps": 100 * update, "steps_per_second": rate}, 2000)
+    assert "left" not in lines[0]
+    assert "12 s left" in lines[1]
 
 
 def test_a_run_writes_its_whole_folder(cli):

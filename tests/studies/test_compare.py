@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pong_pg import InputError
+from pong_pg import Config, InputError
+from pong_pg.runs.folder import RunFolder
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.plan import cross, plan_study
 from pong_pg.studies.results import find_runs, read_run
@@ -97,6 +98,16 @@ def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run,
     assert all(text in out for text in ("cannot tell", "protocols differ", "budgets differ"))
     page = re.sub(r'"data:[^"]*"', "", Path("report/report.html").read_text(encoding="utf-8"))
     assert not re.search(r"\bnan\b", page + out + str(results("report")), re.IGNORECASE)
+
+
+def test_existing_runs_are_named_by_what_tells_them_apart():
+    cart = {"env": "CartPole-v1"}
+    for number, settings in enumerate([{}, cart, cart | {"lr": 0.5}, cart | {"algo": "vpg"}]):
+        Path(f"runs/{number}").mkdir(parents=True)
+        RunFolder(Path(f"runs/{number}")).write_config(Config(**settings))
+    names = [run.variant for run in find_runs([Path("runs")])]
+    assert names[2] == "algo=ppo env=CartPole-v1 lr=0.5"
+    assert len({name.rstrip("'") for name in names}) == 4
 
 
 def test_a_study_never_stops_early_and_notices_edited_code():

@@ -1,11 +1,14 @@
 import os
 import queue
 import threading
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from pong_pg.support import compiled, usercode
+from pong_pg.support.pool import WorkerPool
 from pong_pg.support.shell import command
 from pong_pg.support.workers import Worker, WorkerError
 
@@ -30,6 +33,25 @@ def test_an_answer_that_nobody_waited_for_is_dropped():
     worker = Worker(str, "pong")
     worker.send("upper")
     assert worker.call("title") == "Pong"
+
+
+def test_a_pool_keeps_its_worker_and_replaces_a_dead_one():
+    with WorkerPool(1) as pool:
+        pool.start_early(1)
+        first = pool.submit(os.getpid).result()
+        assert pool.submit(os.getpid).result() == first != os.getpid()
+        death, after = pool.submit(os._exit, 3), pool.submit(os.getpid)
+        with pytest.raises(WorkerError, match="died"):
+            death.result()
+        assert after.result() != first
+
+
+def test_leaving_a_pool_ends_its_work_and_its_workers():
+    with WorkerPool(1) as pool:
+        worker = pool.submit(os.getpid).result()
+        calls = [pool.submit(time.sleep, 600) for _ in range(3)]
+    assert all(call.cancelled() or call.exception() for call in calls)
+    assert not psutil.pid_exists(worker)
 
 
 def test_the_compile_cache_is_keyed_on_every_source(tmp_path):
