@@ -25,5 +25,7 @@ def make_vec(
     for name in rules:
         if canonical(name) not in Task.__dataclass_fields__:
             raise unknown("argument of make_vec,", name, Task.__dataclass_fields__)
-    config = Config(env=env, num_envs=num_envs, engine=engine, workers=workers, **rules)
+    # No rollout is kept, so its memory limit must not apply.
+    sizes = {"num_envs": num_envs, "workers": workers, "rollout_steps": 2}
+    config = Config(env=env, engine=engine, **sizes, **rules)
     return build_envs(config.task, config.num_envs, config.engine_wanted, config.workers)

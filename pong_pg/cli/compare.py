@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import time
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from pong_pg.studies.study import PlannedRun, Study, load_study
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import locked, visible_files
 from pong_pg.support.interrupts import Interrupted, stop_requests
+from pong_pg.support.pool import WorkerPool
 from pong_pg.support.shell import command
 from pong_pg.support.workers import available_cores
 
@@ -101,14 +101,16 @@ def _run_study(
         _require_unused(out)
 
     with contextlib.ExitStack() as stack:
-        jobs, local_runs = options.workers or available_cores(), study.runs(out)
-        pool = stack.enter_context(local_pool(jobs, [] if options.cluster else local_runs))
+        jobs = options.workers or available_cores()
+        pool = local_pool(jobs, [] if options.cluster else study.runs(out))
+        stack.callback(pool.close)
         _try_out(study, elsewhere=bool(options.cluster))
         if options.cluster:
             from pong_pg.studies.cluster import connect, run_on_cluster
 
             client = stack.enter_context(connect(options.cluster))
         stack.enter_context(locked(out))
+        stack.callback(pool.close)  # before the lock goes
         # Again, since another command may have added to it before the lock was ours.
         study = plan_study(shared, wanted, seeds, load_study(out))
         study = study.made_by(again)
@@ -126,6 +128,7 @@ def _run_study(
                     run_locally(waiting, pool, on_progress)
         except Interrupted as stop:
             raise Interrupted(f"Stopped. Go on with: {again}", stop.signal_number) from None
+        pool.stop_growing()
         warm_pool = pool if waiting and not options.cluster else None
         return _report(runs, out, "\n".join(study.commands), run_users_code=True, pool=warm_pool)
 
@@ -178,7 +181,7 @@ def _report(
     out: Path,
     reproduce: str,
     run_users_code: bool,
-    pool: Executor | None = None,
+    pool: WorkerPool | None = None,
 ) -> int:
     from pong_pg.studies.analysis import Analysis
     from pong_pg.studies.report import write_report

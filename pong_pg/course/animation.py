@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from pong_pg.course.rollouts import NOOP, preprocess_batch, sample, warm_up
+from pong_pg.course.rollouts import preprocess_batch, sample, warm_up
+from pong_pg.envs.plans import NOOP
 from pong_pg.support.video import video_writer
 
 FRAMES_PER_SECOND = 1000 / 30

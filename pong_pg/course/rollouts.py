@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pong_pg.envs.plans import FIRE, NOOP
 from pong_pg.envs.preprocessing import FIELD
 
 RIGHT, LEFT = 4, 5
-NOOP, FIRE = 0, 1
 BACKGROUND = np.array([144, 72, 17])
 CACHED_BATCH = 128  # a whole rollout overflows the processor's cache, and takes twice as long
 device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")

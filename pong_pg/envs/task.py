@@ -12,6 +12,7 @@ ActionSet = Literal["two", "three", "all"]
 Engine = Literal["auto", "fast", "ale"]
 
 _TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")
+MAX_ALE_ENVS = 1024
 MAX_GAME_FRAMES = 108_000
 STANDARD_STICKY = 0.25
 STANDARD_FRAME_SKIP = 4

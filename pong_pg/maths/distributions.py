@@ -63,6 +63,3 @@ class Gaussian:
         if rng is None:
             return mean
         return mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-
-
-Distribution = Categorical | Gaussian

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from pong_pg.envs.task import Task
+from pong_pg.envs.task import MAX_ALE_ENVS, Task
 from pong_pg.settings.schema import Settings
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, unknown
@@ -17,7 +17,7 @@ NETWORKS = {
     "mlp": ("vector",),
     "mlp-tiny": ("vector",),
 }
-MAX_ALE_ENVS, MAX_ROLLOUT_SAMPLES, MAX_ROLLOUT_BYTES = 1024, 2_000_000, 2 * 2**30
+MAX_ROLLOUT_SAMPLES, MAX_ROLLOUT_BYTES = 2_000_000, 2 * 2**30
 _ATARI_ONLY = [name for name in Task.__dataclass_fields__ if name != "env"]
 _NEED_SEVERAL_STEPS = ("clip", "dual-clip", "spo", "kl-penalty", "ratio-first")
 

@@ -43,7 +43,7 @@ class Settings:
         "implies, never does", high=1)
     seed: int = setting(0, COMMON, "the same seed gives the same run", high=2**32 - 1)
     device: str = setting(
-        "auto", COMMON, "auto uses a GPU only for networks that gain from one",
+        "auto", COMMON, "auto uses CUDA, only for networks that gain from one",
         choices=("auto", "cpu", "cuda", "mps"))
     out: str = setting("", COMMON, "the run folder; by default a new one under runs/")
 

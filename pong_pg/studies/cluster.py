@@ -17,7 +17,7 @@ from pong_pg.support import usercode
 from pong_pg.support.errors import InputError, RunError, first_line
 from pong_pg.support.extras import require_extra
 from pong_pg.support.files import visible_files, write_whole
-from pong_pg.support.pool import WorkerPool
+from pong_pg.support.pool import call_in_new_worker
 
 log = logging.getLogger(__name__)
 Files = dict[str, bytes]
@@ -85,8 +85,7 @@ def run_elsewhere(
             settings[name] = str(file)
         folder = RunFolder(Path(scratch, "run"))
         _unpack(state, PlannedRun("", settings, folder))
-        with WorkerPool(1) as pool:
-            return pool.submit(carry_out, settings, folder.path).result(), _pack(folder.path)
+        return call_in_new_worker(carry_out, settings, folder.path), _pack(folder.path)
 
 
 def _code_of(settings: dict[str, Any]) -> Files:

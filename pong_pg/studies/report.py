@@ -4,8 +4,7 @@ import base64
 import csv
 import io
 import warnings
-from concurrent.futures import Executor
-from itertools import repeat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,32 +12,24 @@ from jinja2 import Environment, StrictUndefined
 
 from pong_pg.settings.values import flag
 from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.clips import make_clip
+from pong_pg.studies.clips import recording_clips
 from pong_pg.studies.plots import draw_all
 from pong_pg.studies.results import MILESTONES, differing_settings
 from pong_pg.support.files import write_whole
+from pong_pg.support.pool import WorkerPool
 
 MAX_CLIPS = 12
 _SUMMARY_COLUMNS = ("steps", "frames", "train_seconds")
 
 
 def write_report(
-    analysis: Analysis, out: Path, command: str, run_users_code: bool, pool: Executor | None
+    analysis: Analysis, out: Path, command: str, run_users_code: bool, pool: WorkerPool | None
 ) -> None:
-    """Folders from elsewhere can name any file as their code, which is then not `run`.
-
-    A `pool` records the clips while this process draws the plots.
-    """
+    """Folders from elsewhere can name any file as their code, which is then not `run`."""
     filmed = {group.name: group.median_run for group in analysis.groups[:MAX_CLIPS]}
-    clips = (pool.map if pool else map)(make_clip, filmed.values(), repeat(run_users_code))
     write_whole(out / "results.csv", _results_csv(analysis))
-    plots = {}
-    for name, figure in draw_all(analysis, run_users_code):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about letters in a name that the font lacks
-            figure.savefig(png := io.BytesIO(), format="png", dpi=100)
-        write_whole(out / f"{name}.png", png.getvalue())
-        plots[name] = base64.b64encode(png.getvalue()).decode()
+    with recording_clips(filmed, run_users_code, pool) as clips:
+        plots = dict(_write_plots(analysis, out, run_users_code))
     settings = [group.runs[0].settings for group in analysis.groups]
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
@@ -47,10 +38,20 @@ def write_report(
         first=settings[0],
         plots=plots,
         differences={flag(n): [s.get(n) for s in settings] for n in differing_settings(settings)},
-        clips=dict(zip(filmed, clips, strict=True)),
+        clips=clips,
         command=command,
     )
     write_whole(out / "report.html", html.encode(errors="replace"))
+
+
+def _write_plots(analysis: Analysis, out: Path, run_users_code: bool) -> Iterator[tuple[str, str]]:
+    """Each as a PNG file, and in base 64 for the page."""
+    for name, figure in draw_all(analysis, run_users_code):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about letters in a name that the font lacks
+            figure.savefig(png := io.BytesIO(), format="png", dpi=100)
+        write_whole(out / f"{name}.png", png.getvalue())
+        yield name, base64.b64encode(png.getvalue()).decode()
 
 
 def _results_csv(analysis: Analysis) -> str:

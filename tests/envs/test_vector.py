@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-import pong_pg
+import pong_pg.api
 from pong_pg.envs import atari
 from pong_pg.envs.ale import open_ale
 from pong_pg.envs.gym import make_stock_atari
@@ -20,6 +20,16 @@ def trace(envs, steps, seed=None):
         actions = rng.integers(envs.single_action_space.n, size=envs.num_envs)
         record.append([array.tobytes() for array in envs.step(actions)[:4]])
     return record
+
+
+def test_the_limit_on_ale_games_holds_when_auto_comes_to_ale():
+    with pytest.raises(pong_pg.InputError, match="1,024 on ALE"):
+        pong_pg.make_vec(1025, mode=1)
+
+
+def test_make_vec_is_not_held_to_a_rollouts_memory(monkeypatch):
+    monkeypatch.setattr(pong_pg.api, "build_envs", lambda task, num_envs, *_: num_envs)
+    assert pong_pg.make_vec(1024, env="ALE/Breakout-v5") == 1024
 
 
 def test_the_background_is_removed_on_reset_frames_too():

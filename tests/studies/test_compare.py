@@ -1,8 +1,10 @@
+import contextlib
 import csv
 import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -15,8 +17,10 @@ import pytest
 from pong_pg import Config, InputError
 from pong_pg.runs.folder import RunFolder
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.clips import recording_clips
 from pong_pg.studies.plan import cross, plan_study
 from pong_pg.studies.results import find_runs, read_run
+from pong_pg.support.pool import WorkerPool
 from tests.helpers import ROOT, wait_until
 
 QUICK = ["--env", "CartPole-v1", "--steps", 256, "--num-envs", 2, "--rollout-steps", 64]
@@ -126,6 +130,32 @@ def test_a_damaged_run_is_left_out_with_its_reason(study):
     (warning, *_) = Analysis([read_run(run) for run in find_runs([out])]).warnings()
     assert "left out" in warning
     assert "damaged" in warning
+
+
+def test_a_worker_that_fails_costs_only_its_clip(study):
+    run = read_run(find_runs([study])[0])
+    pool = WorkerPool(1, ("no_such_module",))
+    with contextlib.closing(pool), recording_clips({"a": run, "b": None}, True, pool) as clips:
+        pass
+    assert clips["a"].caption.startswith("no clip: a worker failed")
+    assert clips["b"].caption == "no finished run"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+def test_a_signal_ends_a_study_and_its_workers():
+    flags = ["--env=CartPole-v1", "--steps=9M", "--workers=2", "--out=out"]
+    command = [sys.executable, ROOT / "compare.py", *flags]
+    process = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_until(lambda: list(Path("out").rglob("metrics.csv")))
+        workers = process.children()
+        process.terminate()
+        assert "Go on with" in process.communicate(timeout=30)[1]
+    finally:
+        if process.poll() is None:
+            process.kill()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert [worker.is_running() for worker in workers] == [False, False]
 
 
 def test_variants_get_equal_frames():

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import queue
 import threading
@@ -36,7 +37,7 @@ def test_an_answer_that_nobody_waited_for_is_dropped():
 
 
 def test_a_pool_keeps_its_worker_and_replaces_a_dead_one():
-    with WorkerPool(1) as pool:
+    with contextlib.closing(WorkerPool(1)) as pool:
         pool.start_early(1)
         first = pool.submit(os.getpid).result()
         assert pool.submit(os.getpid).result() == first != os.getpid()
@@ -44,10 +45,21 @@ def test_a_pool_keeps_its_worker_and_replaces_a_dead_one():
         with pytest.raises(WorkerError, match="died"):
             death.result()
         assert after.result() != first
+        idle = psutil.Process(after.result())
+        idle.kill()
+        idle.wait()
+        assert pool.submit(abs, -1).result() == 1
 
 
-def test_leaving_a_pool_ends_its_work_and_its_workers():
-    with WorkerPool(1) as pool:
+def test_a_pool_that_stops_growing_starts_no_worker():
+    with contextlib.closing(WorkerPool(4)) as pool:
+        first = pool.submit(os.getpid).result()
+        pool.stop_growing()
+        assert {call.result() for call in [pool.submit(os.getpid) for _ in range(4)]} == {first}
+
+
+def test_closing_a_pool_ends_its_work_and_its_workers():
+    with contextlib.closing(WorkerPool(1)) as pool:
         worker = pool.submit(os.getpid).result()
         calls = [pool.submit(time.sleep, 600) for _ in range(3)]
     assert all(call.cancelled() or call.exception() for call in calls)
