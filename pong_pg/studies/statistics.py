@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit  # Student's quantile; scipy.stats takes a second to import
+from scipy.special import stdtrit  # Student's quantile; importing scipy.stats costs 1 s and 50 MB
 
 ALPHA = 0.05
 IQM_FROM_SEEDS = 10
@@ -39,11 +39,14 @@ def iqm_estimate(scores: Sequence[float]) -> Estimate | None:
     """The mean of the middle half, with a percentile bootstrap; None for too few seeds."""
     if len(scores) < IQM_FROM_SEEDS:
         return None
-    from scipy.stats import trim_mean
-
     resampled = np.random.default_rng(0).choice(scores, (2000, len(scores)))
-    low, high = np.quantile(trim_mean(resampled, 0.25, axis=1), [ALPHA / 2, 1 - ALPHA / 2])
-    return Estimate(float(trim_mean(scores, 0.25)), float(low), float(high))
+    low, high = np.quantile(_middle_mean(resampled), [ALPHA / 2, 1 - ALPHA / 2])
+    return Estimate(float(_middle_mean(np.array(scores))), float(low), float(high))
+
+
+def _middle_mean(scores: np.ndarray) -> np.ndarray:
+    quarter = scores.shape[-1] // 4
+    return np.sort(scores)[..., quarter:-quarter].mean(-1)
 
 
 def permutation_p(a: Sequence[float], b: Sequence[float]) -> float:

@@ -15,6 +15,14 @@ def test_the_interval_is_students():
     assert iqm_estimate([-99, -99, -99, 1, 2, 3, 4, 5, 6, 99, 99, 99]).centre == 3.5
 
 
+@pytest.mark.parametrize("seeds", [10, 11, 12, 13])
+def test_the_iqm_is_scipys_trimmed_mean(seeds):
+    scores = np.random.default_rng(seeds).normal(size=seeds).tolist()
+    centre, low, high = iqm_estimate(scores)
+    assert centre == pytest.approx(stats.trim_mean(scores, 0.25))
+    assert min(scores) < low < centre < high < max(scores)
+
+
 def test_the_smallest_p_values_are_the_known_ones():
     assert permutation_p([1, 2, 3], [4, 5, 6]) == pytest.approx(0.1)
     assert permutation_p(range(5), range(9, 14)) == pytest.approx(2 / 252)
