@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -24,11 +25,17 @@ def has_display() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
+def has_sound() -> bool:
+    return sys.platform != "linux" or Path("/dev/snd").exists() or "PULSE_SERVER" in os.environ
+
+
 def make_stock_atari(
     task: Task, sticky: float, frame_skip: int | None, render_mode: str | None = None
 ) -> StockEnv:
     """The task's game as Gymnasium ships it. A `frame_skip` of None is a random 2 to 4."""
     silence_ale()
+    if render_mode == "human" and not has_sound():
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # or ALSA complains on stderr
     return gymnasium.make(
         f"ALE/{stock_name(task.atari.game)}-v5",
         frameskip=frame_skip or (2, 5),

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -76,13 +77,15 @@ def test_live_without_a_display_says_so(cli, monkeypatch):
 
 
 @pytest.mark.skipif(not (shutil.which("Xvfb") and shutil.which("xwininfo")), reason="needs Xvfb")
-def test_live_opens_a_window():
+def test_live_opens_a_window_without_library_noise():
     with subprocess.Popen(
         ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE
     ) as server:
         env = os.environ | {"DISPLAY": f":{int(server.stdout.readline())}"}
         env.pop("SDL_VIDEODRIVER", None)
-        game = subprocess.Popen([sys.executable, ROOT / "play.py", "--live"], env=env)
+        env.pop("SDL_AUDIODRIVER", None)
+        command = [sys.executable, ROOT / "play.py", "--live"]
+        game = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
 
         def shown():
             assert game.poll() is None
@@ -91,7 +94,9 @@ def test_live_opens_a_window():
 
         try:
             wait_until(shown)
+            time.sleep(1)  # the sound opens after the window
         finally:
             game.kill()
-            game.wait()
+            said = game.communicate()[1]
             server.terminate()
+    assert "ALSA" not in said
