@@ -8,7 +8,13 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from pong_pg.envs.preprocessing import PONG_SIZE
-from pong_pg.policies.geometry import COURSE_GREYS
+from pong_pg.policies.geometry import (
+    COURSE_CHANNELS,
+    COURSE_GREYS,
+    COURSE_KERNEL,
+    COURSE_SIZES,
+    COURSE_STRIDES,
+)
 from pong_pg.policies.lit import PIXELS, compiled_kernels, list_lit
 from pong_pg.policies.network import Network, Spaces
 
@@ -28,9 +34,10 @@ class CourseNetwork(Network):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(2, 4, kernel_size=6, stride=2, bias=False)
-        self.conv2 = nn.Conv2d(4, 16, kernel_size=6, stride=4)
-        self.fc1 = nn.Linear(16 * 9 * 9, self.features)
+        hidden, output = COURSE_CHANNELS
+        self.conv1 = nn.Conv2d(2, hidden, COURSE_KERNEL, COURSE_STRIDES[0], bias=False)
+        self.conv2 = nn.Conv2d(hidden, output, COURSE_KERNEL, COURSE_STRIDES[1])
+        self.fc1 = nn.Linear(output * COURSE_SIZES[1] ** 2, self.features)
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
         return list_lit(observations)

@@ -9,7 +9,7 @@ from pong_pg.settings.conflicts import refuse_conflicts
 from pong_pg.settings.presets import default_layers
 from pong_pg.settings.schema import Settings
 from pong_pg.settings.values import canonical, read_value
-from pong_pg.settings.variants import VARIANT_WEIGHTS, VARIANTS, expand_surrogate
+from pong_pg.settings.variants import COURSE_WEIGHTS, VARIANTS, expand_surrogate
 from pong_pg.support import usercode
 from pong_pg.support.errors import unknown
 
@@ -91,7 +91,7 @@ class Config(Settings):
         implied |= {name: given[name] for name in implied if name in given}
         layers = default_layers(family_of(env), **implied)
         if given.get("surrogate") in VARIANTS:
-            layers.append(VARIANT_WEIGHTS)
+            layers.append(COURSE_WEIGHTS)
         for name, value in overlay(implied, *layers, given).items():
             object.__setattr__(self, name, value)
         refuse_conflicts(self, self.task, from_course)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from pong_pg.envs.task import MAX_ALE_ENVS, Task
+from pong_pg.envs.task import Task, refuse_too_many_for_ale
 from pong_pg.settings.schema import Settings
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, unknown
@@ -25,8 +25,10 @@ _NEED_SEVERAL_STEPS = ("clip", "dual-clip", "spo", "kl-penalty", "ratio-first")
 def refuse_conflicts(settings: Settings, task: Task, course_function: bool) -> None:
     if not is_reference(settings.network) and settings.network not in NETWORKS:
         raise unknown("--network", settings.network, NETWORKS)
+    if settings.engine == "ale" or task.family == "atari":
+        refuse_too_many_for_ale(settings.num_envs)
     checks = [_game(settings, task), _algorithm(settings), _surrogate(settings)]
-    checks.append(_limits(settings, task))
+    checks.append(_rollout_memory(settings, task))
     if course_function:
         checks.append(_course_function(settings))
     for check in checks:
@@ -58,9 +60,7 @@ def _game(s: Settings, task: Task) -> Iterator[str]:
         yield f"{s.env} skips a random 2 to 4 frames. For --frame-skip, use a NoFrameskip id."
 
 
-def _limits(s: Settings, task: Task) -> Iterator[str]:
-    if s.num_envs > MAX_ALE_ENVS and (s.engine == "ale" or task.family == "atari"):
-        yield f"--num-envs must be at most {MAX_ALE_ENVS:,} on ALE, not {s.num_envs:,}."
+def _rollout_memory(s: Settings, task: Task) -> Iterator[str]:
     most = MAX_ROLLOUT_SAMPLES
     if task.family != "vector" and (s.network == "nature" or is_reference(s.network)):
         most = min(most, MAX_ROLLOUT_BYTES // math.prod(task.screen_stack_shape))

@@ -11,7 +11,7 @@ from typing import Any
 from pong_pg.settings.config import Config, read_settings
 from pong_pg.settings.values import canonical
 from pong_pg.support.errors import InputError
-from pong_pg.support.files import check_version
+from pong_pg.support.files import check_version, reading
 
 RUN_FORMAT = 1
 MAX_BYTES = 1_000_000
@@ -60,15 +60,13 @@ def format_config(config: Config) -> str:
 
 
 def _decode(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is over 1 MB, which no config file is. Check the path.")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise InputError(f"{path} is over 1 MB, which no config file is. Check the path.")
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pong_pg.envs.task import Family
+from pong_pg.settings.variants import COURSE_WEIGHTS
 
 Layer = dict[str, Any]
 
@@ -135,7 +136,7 @@ STICKY_PONG: Layer = {
 # Noisier returns call for larger, gentler steps.
 STICKY_PPO: Layer = {"epochs": 2, "minibatch_size": 1024, "lr": 2e-3}
 
-COURSE: Layer = {
+COURSE: Layer = COURSE_WEIGHTS | {
     "surrogate": "course-clip",
     "network": "course",
     "actions": "two",
@@ -152,11 +153,8 @@ COURSE: Layer = {
     "lr": 1e-4,
     "lr_schedule": "constant",
     "max_grad_norm": 0.0,
-    "discount": 0.995,  # the notebooks set 0.99, but never pass it on
-    "clip": 0.1,
     "clip_schedule": "exponential",
     "clip_decay": 0.999,
-    "entropy": 0.01,
     "entropy_schedule": "exponential",
     "entropy_decay": 0.995,
 }

@@ -22,7 +22,8 @@ VARIANTS = {
 }
 
 # The course's numbers, which a named variant brings unless they are given.
-VARIANT_WEIGHTS = {"discount": 0.995, "clip": 0.1, "entropy": 0.01}
+# Its notebooks set a discount of 0.99, but never pass it on.
+COURSE_WEIGHTS = {"discount": 0.995, "clip": 0.1, "entropy": 0.01}
 
 # By objective or regulariser. They exist to be compared with, so every mention says what is wrong.
 FLAWS = {

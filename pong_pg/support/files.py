@@ -37,6 +37,15 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"cannot write {path}: {cause}. Check its free space and access.") from error
 
 
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read a file that the user named into a plain message."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pong_pg.support.errors import InputError
-from pong_pg.support.files import check_version, write_whole
+from pong_pg.support.files import check_version, reading, write_whole
 
 
 def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
@@ -41,12 +41,10 @@ def load_tensors(path: Path, kind: str, newest: int, max_bytes: float) -> dict[s
 def read_checked(path: Path, max_bytes: float) -> bytes:
     """A file's bytes. A zip must pass its checksums, which torch does not look at."""
     too_large = InputError(f"{path} holds over {max_bytes / 2**20:,.0f} MB, the limit. Check it.")
-    try:
+    with reading(path):
         if path.stat().st_size > max_bytes:
             raise too_large
         raw = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if not raw.startswith(b"PK"):
         return raw
     try:
