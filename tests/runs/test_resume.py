@@ -17,6 +17,7 @@ from pong_pg.runs.budget import Budget
 from pong_pg.runs.folder import RunFolder
 from pong_pg.settings.schema import ALGORITHMS
 from pong_pg.support.files import locked
+from pong_pg.support.workers import Worker
 from tests.helpers import NO_CLOSING, ROOT, TINY, Stop, flags, stop_after, wait_until
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -59,6 +60,19 @@ def test_sigkill_loses_nothing():
     whole, broken = pong_pg.train(settings | {"out": "whole"}).out, Path("broken").resolve()
     assert all(kill_once(settings, broken, rng, share) for share in (0.2, 0.5))
     assert outcome(pong_pg.resume(broken).out) == outcome(whole)
+
+
+@pytest.mark.parametrize(("seconds", "most_lost"), [(45, 4), (0, 1)])
+def test_a_kill_would_cost_a_tenth_of_the_run_or_the_time_allowed(monkeypatch, seconds, most_lost):
+    monkeypatch.setattr("pong_pg.runs.loop.SAVE_EVERY_SECONDS", seconds)
+    checkpoint, lost = Path("run/checkpoint.pt"), []
+
+    def count_unsaved(row, _):
+        saved = torch.load(checkpoint)["trainer"]["budget"]["updates"] if checkpoint.exists() else 0
+        lost.append(row["update"] - saved)
+
+    pong_pg.train(TINY | {"steps": 64 * 40, "out": "run"}, on_update=count_unsaved)
+    assert max(lost) == most_lost
 
 
 @posix
@@ -134,16 +148,22 @@ def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
     assert outcome(pong_pg.resume(broken).out) == outcome(whole)
 
 
-def test_a_dead_worker_says_how_to_go_on():
+@pytest.mark.parametrize(("harm", "message"), [("kill", "died"), ("suspend", "gave no answer")])
+def test_a_dead_or_hung_worker_is_ended_and_the_run_can_go_on(monkeypatch, harm, message):
     others = set(psutil.Process().children())
 
-    def kill_worker(row, _):
-        for worker in set(psutil.Process().children()) - others if row["update"] == 2 else ():
-            worker.kill()
+    def harm_worker(row, _):
+        if row["update"] == 2:
+            # Only now, because starting up can take longer than this.
+            monkeypatch.setattr(Worker, "patience", property(lambda _: 2.0), raising=False)
+            (worker,) = set(psutil.Process().children()) - others
+            getattr(worker, harm)()
 
-    with pytest.raises(pong_pg.RunError, match=r"worker died.*--resume"):
-        pong_pg.train(TINY | {"engine": "ale", "workers": 2, "out": "run"}, on_update=kill_worker)
-    assert pong_pg.resume("run", workers=1).steps == TINY["steps"]
+    with pytest.raises(pong_pg.RunError, match=f"worker {message}.*--resume"):
+        pong_pg.train(TINY | {"engine": "ale", "workers": 2, "out": "run"}, on_update=harm_worker)
+    assert set(psutil.Process().children()) <= others
+    whole = pong_pg.train(TINY | {"out": "whole"})
+    assert outcome(pong_pg.resume("run", workers=1).out) == outcome(whole.out)
 
 
 def test_a_nan_loss_stops_the_run_with_its_checkpoint_intact(cli):
