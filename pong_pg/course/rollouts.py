@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pong_pg.envs.plans import FIRE, NOOP
 from pong_pg.envs.preprocessing import FIELD
+from pong_pg.support.threads import one_thread
 
 RIGHT, LEFT = 4, 5
 BACKGROUND = np.array([144, 72, 17])
@@ -74,6 +75,7 @@ def sample(policy: nn.Module, state: Tensor) -> tuple[np.ndarray, np.ndarray]:
     return actions, np.where(actions == RIGHT, right, 1 - right)
 
 
+@one_thread()
 def collect_trajectories(
     envs: Any, policy: nn.Module, tmax: int = 200, nrand: int = 5
 ) -> tuple[list[np.ndarray], list[Tensor], list[np.ndarray], list[np.ndarray]]:

@@ -1,14 +1,14 @@
 """Scores of whole games on stock Gymnasium. Workers run the games; the policy stays here."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 
 from pong_pg.envs.stock import Game, StockGames
 from pong_pg.policies.files import SavedPolicy
 from pong_pg.replay.player import Player
+from pong_pg.support.threads import one_thread
 from pong_pg.support.workers import Worker, available_cores, split_evenly
 
 GAMES_AT_ONCE = 32
@@ -34,17 +34,6 @@ def play_games(
                 on_score(len(scores), score)
                 scores.append(score)
     return scores
-
-
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    """On batches this small, torch's other threads would only spin on the emulators' cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _play(saved: SavedPolicy, games: Sequence[Game], greedy: bool, processes: int) -> list[float]:

@@ -13,9 +13,9 @@ from pong_pg.envs.gym import has_display
 from pong_pg.envs.stock import Game, StockGame
 from pong_pg.policies.actor import Decision
 from pong_pg.policies.files import SavedPolicy
-from pong_pg.replay.evaluation import one_thread
 from pong_pg.replay.player import Player
 from pong_pg.support.errors import InputError
+from pong_pg.support.threads import one_thread
 from pong_pg.support.video import video_writer
 
 ATARI_ZOOM = 3

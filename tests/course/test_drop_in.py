@@ -57,6 +57,17 @@ def test_trajectories_have_the_courses_shapes(envs, nrand):
     assert np.where(np.array(actions) == 4, right, 1 - right) == pytest.approx(np.array(probs))
 
 
+def test_collecting_leaves_the_other_cores_to_the_games_and_gives_them_back(envs):
+    policy, threads, before = pong_utils.Policy(), set(), torch.get_num_threads()
+    policy.register_forward_hook(lambda *_: threads.add(torch.get_num_threads()))
+    torch.set_num_threads(2)
+    try:
+        pong_utils.collect_trajectories(envs, policy, 2)
+        assert (threads, torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(before)
+
+
 def test_a_large_batch_gives_each_state_its_own_probability():
     class Scaled(pong_utils.Policy):
         def forward(self, x):
