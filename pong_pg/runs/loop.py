@@ -20,6 +20,7 @@ from pong_pg.runs.trainer import Row, Trainer, choose_device, make_objective
 from pong_pg.settings.config import Config
 from pong_pg.support.errors import Diverged, InputError, first_line
 from pong_pg.support.interrupts import Interrupted, stop_requests
+from pong_pg.support.threads import torch_threads
 from pong_pg.support.workers import available_cores
 
 # A kill costs at most this share of the steps so far planned, or this many seconds.
@@ -33,17 +34,16 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     # glibc returns freed memory to the system, and each minibatch then faults it back in.
     # Freeing one large block, which is never touched, raises the size that it keeps.
     np.empty(30 * 2**20, np.uint8)
-    threads_before = torch.get_num_threads()
-    torch.set_num_threads(config.threads or available_cores())
-    try:
-        with torch.random.fork_rng(devices=[]), cudnn.flags(enabled=True, deterministic=True):
-            objective = make_objective(config)
-            engine, workers = config.engine_wanted, config.workers
-            envs = build_envs(config.task, config.num_envs, engine, workers, copy=False)
-            with contextlib.closing(envs):
-                yield Trainer(config, envs, objective)
-    finally:
-        torch.set_num_threads(threads_before)
+    with (
+        torch_threads(config.threads or available_cores()),
+        torch.random.fork_rng(devices=[]),
+        cudnn.flags(enabled=True, deterministic=True),
+    ):
+        objective = make_objective(config)
+        engine, workers = config.engine_wanted, config.workers
+        envs = build_envs(config.task, config.num_envs, engine, workers, copy=False)
+        with contextlib.closing(envs):
+            yield Trainer(config, envs, objective)
 
 
 class Loop:
