@@ -10,11 +10,11 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from pong_pg.learning.rollout import Batch
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
-from pong_pg.runs.assembly import make_surrogate
-from pong_pg.runs.config import Config
+from pong_pg.rollouts.rollout import Batch
+from pong_pg.training.config import Config
+from pong_pg.training.setup import make_surrogate
 
 STEPS, GAMES, CLIP, ENTROPY = 64, 4, 0.2, 0.01
 

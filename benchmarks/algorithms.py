@@ -18,8 +18,8 @@ import gymnasium
 
 from benchmarks.common import header, measure, row, train, workspace
 from pong_pg import Config
-from pong_pg.runs.folder import RunFolder
 from pong_pg.support.workers import available_cores
+from pong_pg.training.folder import RunFolder
 
 ENVS = ("Pong", "CartPole-v1", "Pendulum-v1")
 ALGOS = ("ppo", "vpg", "trpo", "reinforce", "eppo")

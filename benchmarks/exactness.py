@@ -17,9 +17,8 @@ from pong_pg.course.games import CoursePong
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.check import BALL_X, GAME_RAM
 from pong_pg.fast.engine.consoles import FastConsoles
-from pong_pg.games.emulation.ale import open_ale
-from pong_pg.games.emulation.envs import AtariEnvs
-from pong_pg.games.emulation.plans import IDLE, push_screen
+from pong_pg.games.consoles import IDLE, open_ale, push_screen
+from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.pong import Pong
 from pong_pg.games.screens import pong_screen_from_palette
 
@@ -95,7 +94,7 @@ def scripted(consoles: CheckedConsoles, actions: list[int], rng: np.random.Gener
 def trained(envs: AtariEnvs, seed: int) -> Player:
     import torch
 
-    from pong_pg.agents.files import SHIPPED_POLICY, load_policy
+    from pong_pg.playing.policy_file import SHIPPED_POLICY, load_policy
 
     torch.set_num_threads(1)
     actor = load_policy(SHIPPED_POLICY).actor(np.random.default_rng(seed).spawn(envs.num_envs))
@@ -120,7 +119,7 @@ def check_play(player: str, game: Pong, frames: int, seed: int, games: int = GAM
 
 def games_for(player: str) -> list[Pong]:
     if player == "trained":
-        from pong_pg.agents.files import SHIPPED_POLICY, load_policy
+        from pong_pg.playing.policy_file import SHIPPED_POLICY, load_policy
 
         return [replace(load_policy(SHIPPED_POLICY).game, sticky=sticky) for sticky in (0.25, 0.0)]
     options = product((0.0, 0.25), ("all", "three", "two"))

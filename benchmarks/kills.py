@@ -17,8 +17,8 @@ import torch
 
 import pong_pg
 from benchmarks.common import ROOT, workspace
-from pong_pg.learning.algorithm import Algorithm
-from pong_pg.runs.folder import RunFolder
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.training.folder import RunFolder
 
 KILLS_PER_RUN = 5
 GAMES, ROLLOUT = 2, 32

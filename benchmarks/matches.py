@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from benchmarks.common import header, row
-from pong_pg.agents.files import SavedPolicy, open_policy
-from pong_pg.agents.match import LEVELS, Handicap, Match, PolicyPlayer
 from pong_pg.fast.engine import display
 from pong_pg.fast.engine.court import CENTRED_ROW, OHMS_IN_A_ROW
 from pong_pg.games.episode import EpisodeId
 from pong_pg.networks.policy import Policy
+from pong_pg.playing.match import LEVELS, Handicap, Match, PolicyPlayer
+from pong_pg.playing.policy_file import SavedPolicy, open_policy
 
 STAY, UP, DOWN = 0, 2, 3
 BALL_ROW_OFFSET, MIDDLE_ROW = -14, 114

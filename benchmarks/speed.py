@@ -25,7 +25,7 @@ from benchmarks.common import (
     train,
     workspace,
 )
-from pong_pg.runs.folder import RunFolder
+from pong_pg.training.folder import RunFolder
 
 PARTS = ("default", "quick", "best", "algorithms", "cores", "cold", "memory", "ale", "engine")
 

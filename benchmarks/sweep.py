@@ -8,7 +8,7 @@ from ale_py import ALEInterface
 
 from pong_pg.fast.engine.check import BALL_X, Twins
 from pong_pg.fast.engine.display import BALL_Y, SMOOTHED_READINGS
-from pong_pg.games.emulation.plans import NOOP
+from pong_pg.games.consoles import NOOP
 
 BALL_SPEEDS, OPPONENT_TARGET = (0xB8, 0xB9, 0xBA), 0x95
 # The game overwrites this on any touch of a wall, even one too slight for it to bounce.

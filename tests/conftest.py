@@ -73,4 +73,4 @@ def display():
 @pytest.fixture
 def no_curve(monkeypatch):
     """Saves a second for each run whose plot nobody looks at."""
-    monkeypatch.setattr("pong_pg.runs.closing.plot_curve", lambda *_: None)
+    monkeypatch.setattr("pong_pg.training.finish.plot_curve", lambda *_: None)

@@ -6,7 +6,7 @@ import imageio_ffmpeg
 import numpy as np
 import torch
 
-from pong_pg.learning.algorithm import Algorithm
+from pong_pg.algorithms.base import Algorithm
 
 ALGORITHMS = Algorithm.choices()
 ROOT = Path(__file__).parents[1]

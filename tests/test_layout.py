@@ -12,13 +12,13 @@ import pytest
 
 import pong_pg
 from pong_pg.cli.main import main
-from pong_pg.runs.config import FIELDS
-from pong_pg.runs.folder import RunFolder
 from pong_pg.settings.values import flag
+from pong_pg.training.config import FIELDS
+from pong_pg.training.folder import RunFolder
 from tests.helpers import ALGORITHMS, DATA, ROOT
 
-LAYERS = ["support", "usercode", "settings", "maths", "games", "networks", "fast", "learning"]
-LAYERS += ["algorithms", "training", "agents", "runs", "course", "checks", "studies", "cli"]
+LAYERS = ["support", "usercode", "settings", "maths", "games", "networks", "fast", "rollouts"]
+LAYERS += ["algorithms", "playing", "training", "course", "checks", "studies", "cli"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text(encoding="utf-8")
     for path in ROOT.glob("pong_pg/*/**/*.py")

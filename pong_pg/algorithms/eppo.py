@@ -17,15 +17,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.metrics import Metrics, averaged
 from pong_pg.algorithms.ppo import PPO
-from pong_pg.learning.algorithm import Algorithm
-from pong_pg.learning.metrics import Metrics, averaged
-from pong_pg.learning.rollout import Batch, Rollout
 from pong_pg.maths.advantages import future_returns, normalise
 from pong_pg.maths.distributions import Gaussian
 from pong_pg.maths.schedules import Progress
-from pong_pg.networks.actor import Behaviour
+from pong_pg.networks.policy import Behaviour
 from pong_pg.networks.population import Population, context_of
+from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.parts import Defaults, when
 from pong_pg.settings.values import setting
 from pong_pg.support.errors import InputError

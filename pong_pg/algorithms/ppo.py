@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from pong_pg.learning.algorithm import Algorithm
-from pong_pg.learning.metrics import Metrics, averaged
-from pong_pg.learning.rollout import Batch, Rollout
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.metrics import Metrics, averaged
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import offer, probability_ratio
 from pong_pg.maths.schedules import Progress
+from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.parts import Defaults, when
 from pong_pg.settings.values import setting
 

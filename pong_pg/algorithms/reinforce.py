@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.metrics import Metrics
 from pong_pg.games.pong import WHOLE_RALLIES
-from pong_pg.learning.algorithm import Algorithm
-from pong_pg.learning.metrics import Metrics
-from pong_pg.learning.rollout import Rollout
 from pong_pg.maths.objectives import offer
 from pong_pg.maths.schedules import Progress
+from pong_pg.rollouts.rollout import Rollout
 from pong_pg.settings.parts import Defaults, when
 
 

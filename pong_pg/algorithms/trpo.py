@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from pong_pg.learning.algorithm import Algorithm
-from pong_pg.learning.metrics import Metrics
-from pong_pg.learning.optimiser import checked_gradient
-from pong_pg.learning.rollout import Batch, Rollout
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.metrics import Metrics
+from pong_pg.algorithms.optimiser import checked_gradient
 from pong_pg.maths.objectives import offer
 from pong_pg.maths.schedules import Progress
 from pong_pg.maths.trust_region import conjugate_gradient, fisher_product, line_search
+from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.parts import Defaults, when
 from pong_pg.settings.values import setting
 

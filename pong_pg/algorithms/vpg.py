@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 from torch.nn.functional import mse_loss
 
-from pong_pg.learning.algorithm import Algorithm
-from pong_pg.learning.metrics import Metrics
-from pong_pg.learning.rollout import Rollout
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.metrics import Metrics
 from pong_pg.maths.schedules import Progress
+from pong_pg.rollouts.rollout import Rollout
 from pong_pg.settings.parts import Defaults, when
 
 

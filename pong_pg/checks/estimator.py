@@ -9,10 +9,9 @@ import torch
 
 from pong_pg.checks.arguments import judge_use
 from pong_pg.checks.findings import REVERSED_DISCOUNT, Finding, close, cosine, departure
-from pong_pg.learning.credit import Credit
-from pong_pg.learning.rollout import Rollout
-from pong_pg.maths.advantages import future_returns
-from pong_pg.maths.credits import INPUTS
+from pong_pg.maths.advantages import CREDIT_INPUTS, future_returns
+from pong_pg.rollouts.credit import Credit
+from pong_pg.rollouts.rollout import Rollout
 
 STEPS = 6
 PATHS = 2**STEPS
@@ -65,7 +64,7 @@ def _with_a_perfect_critic(
 
 def _judge_arguments(credit: Credit, expect: str | None, rewards: np.ndarray) -> Iterator[Finding]:
     values, usual, fit = _with_a_perfect_critic(credit, rewards)
-    asked = credit.function.inputs(INPUTS) if credit.function else ["discount"]
+    asked = credit.function.inputs(CREDIT_INPUTS) if credit.function else ["discount"]
     for name, other in (
         ("discount", replace(credit, discount=0.5)),
         ("gae_lambda", replace(credit, gae_lambda=0.3)),

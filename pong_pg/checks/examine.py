@@ -15,18 +15,18 @@ from pong_pg.checks.credit import is_negated, judge_credit
 from pong_pg.checks.estimator import judge_estimator
 from pong_pg.checks.findings import Finding, close, cosine, departure, ordinary_rewards
 from pong_pg.checks.subject import Subject, Trial
-from pong_pg.learning.credit import NAMES, Credit
-from pong_pg.maths import credits
-from pong_pg.runs.config import read_settings
-from pong_pg.support import pulse
+from pong_pg.maths import advantages
+from pong_pg.rollouts.credit import NAMES, Credit
+from pong_pg.support import heartbeat
 from pong_pg.support.errors import RunError
 from pong_pg.support.torchstate import one_thread, plain_torch
+from pong_pg.training.config import read_settings
 from pong_pg.usercode.references import is_reference, parameters_of
 
 
 def examine_apart(folder: Path | None, *arguments: Any) -> list[Finding]:
     """In a process that is then thrown away. With a `folder`, its files and output go nowhere."""
-    pulse.listeners.clear()  # a script that trains on import must not pass for progress
+    heartbeat.listeners.clear()  # a script that trains on import must not pass for progress
     if folder is None:
         return examine_named(*arguments)
     os.chdir(folder)
@@ -42,7 +42,7 @@ def examine_apart(folder: Path | None, *arguments: Any) -> list[Finding]:
 def examine_named(name: str, settings: dict[str, Any], expect: str | None = None) -> list[Finding]:
     """`name` is a surrogate or a credit function: one of ours, or FILE:NAME."""
     parameters = list(parameters_of(name)) if is_reference(name) else []
-    is_credit = name in NAMES or (parameters and parameters[0] in credits.INPUTS)
+    is_credit = name in NAMES or (parameters and parameters[0] in advantages.CREDIT_INPUTS)
     findings = []
     with plain_torch(), one_thread():
         if is_credit:

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pong_pg.course.notebook import LEFT, RIGHT
 from pong_pg.course.readers import blank_policy
-from pong_pg.course.rollouts import LEFT, RIGHT
 from pong_pg.course.student import StudentSurrogate
 from pong_pg.course.surrogates import FORMS
-from pong_pg.learning.rollout import Batch
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
-from pong_pg.runs.assembly import make_surrogate
-from pong_pg.runs.config import Config
+from pong_pg.rollouts.rollout import Batch
 from pong_pg.support.errors import RunError, first_line
+from pong_pg.training.config import Config
+from pong_pg.training.setup import make_surrogate
 
 STEPS, GAMES = 100, 6
 DISCOUNT, EPSILON, ENTROPY_COEF = 0.98, 0.2, 0.01

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pong_pg.checks.findings import requires
-from pong_pg.maths import credits, objectives
+from pong_pg.maths import advantages, objectives
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import files_under, write_tree
 from pong_pg.usercode.copies import by_place
-from pong_pg.usercode.local import local_modules
 from pong_pg.usercode.references import (
     functions_in,
+    local_modules,
     split_reference,
     statements_in,
     unreadable_functions,
@@ -38,7 +38,7 @@ def submissions(text: str, expect: str | None) -> list[Submission]:
     path, (start, _, function) = Path(text).expanduser(), text.rpartition(":")
     if start and function.isidentifier() and Path(start).expanduser().is_dir():
         return list(_in_folder(Path(start).expanduser(), expect, function))
-    if path.is_dir() and text not in (*objectives.OBJECTIVES, *credits.CREDITS):
+    if path.is_dir() and text not in (*objectives.OBJECTIVES, *advantages.CREDITS):
         return list(_in_folder(path, expect, ""))
     return list(_in_file(path, expect)) if path.suffix.lower() in SUFFIXES else [Submission(text)]
 
@@ -99,14 +99,14 @@ def _rank(function: ast.FunctionDef, expect: str | None = None) -> int:
         return 0
     names = [argument.arg for argument in function.args.posonlyargs + function.args.args]
     like_the_courses = sum(map(bool, map(re.search, _COURSE_PARAMETERS, names[1:]))) >= 3
-    if len(names) >= 5 and names[0] not in (*objectives.INPUTS, *credits.INPUTS):
+    if len(names) >= 5 and names[0] not in (*objectives.INPUTS, *advantages.CREDIT_INPUTS):
         return 3 * (like_the_courses or "surrogate" in function.name.lower())
     needed = set(names[: len(names) - len(function.args.defaults)])
     if "advantage" in needed and needed <= set(objectives.INPUTS):
         return 2
     # In an exercise, a mere sum of rewards is a helper, and must not earn the mark.
     meant = not expect or bool(needed & {"continues", "values"})
-    return int(meant and "rewards" in needed and needed <= set(credits.INPUTS))
+    return int(meant and "rewards" in needed and needed <= set(advantages.CREDIT_INPUTS))
 
 
 def _called_by(function: ast.FunctionDef) -> set[str]:

@@ -12,11 +12,10 @@ from typing import Any
 from pong_pg.checks.examine import examine_apart, examine_named
 from pong_pg.checks.findings import EXERCISES, Finding
 from pong_pg.checks.submissions import Submission, copied, submissions
-from pong_pg.runs.config import read_settings
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, MachineError, unknown
-from pong_pg.support.pool import WorkerPool
-from pong_pg.support.workers import WorkerError, available_cores
+from pong_pg.support.workers import WorkerError, WorkerPool, available_cores
+from pong_pg.training.config import read_settings
 from pong_pg.usercode.objects import name_of, reference_to
 from pong_pg.usercode.references import is_reference
 

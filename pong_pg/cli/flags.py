@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pong_pg.runs.config import FIELDS, Config
 from pong_pg.settings.values import flag, read_number
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.shell import command
+from pong_pg.training.config import FIELDS, Config
 
 _VALUE_NAMES = {int: "N", float: "X", str: "TEXT"}
 _COMMON = {"algo", "surrogate", "preset", "env", "sticky", "steps"}

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.agents.captions import banner, enlarged
-from pong_pg.agents.files import SavedPolicy, open_policy
-from pong_pg.agents.match import LEVELS, MOST_LETS, Handicap, Match, PolicyPlayer
-from pong_pg.agents.panel import Panel
-from pong_pg.agents.person import HELP, Person
-from pong_pg.agents.recording import write_pictures
-from pong_pg.agents.window import Window
 from pong_pg.cli.flags import user_path
-from pong_pg.games.emulation.game import ATARI_FPS
+from pong_pg.games.atari import ATARI_FPS
 from pong_pg.games.episode import EpisodeId
+from pong_pg.playing.match import LEVELS, MOST_LETS, Handicap, Match, PolicyPlayer
+from pong_pg.playing.panel import Panel, banner, enlarged
+from pong_pg.playing.policy_file import SavedPolicy, open_policy
+from pong_pg.playing.recording import write_pictures
+from pong_pg.playing.window import HELP, Person, Window
 from pong_pg.support.errors import InputError
 from pong_pg.support.torchstate import one_thread
 
@@ -87,10 +85,10 @@ def _pictures(
 ) -> Iterator[np.ndarray]:
     panel, zoom = Panel(agent.saved) if explain else None, agent.saved.game.zoom
     for _ in match.frames():
-        picture, thought = match.court.picture(), agent.agent.thought
+        picture, decision = match.court.picture(), agent.agent.decision
         middle = picture.shape[1] * zoom // 2
-        if panel and thought:
-            picture = panel.beside(picture, thought, match.points, mirrored=match.swapped)
+        if panel and decision:
+            picture = panel.beside(picture, decision, match.points, mirrored=match.swapped)
         else:
             picture = enlarged(picture, zoom)
         shown = [f"The agent: {person.level}" if person else names[0], names[1]]

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-from pong_pg.agents.evaluation import play_games
-from pong_pg.agents.export import export
-from pong_pg.agents.files import open_policy
-from pong_pg.agents.match import LEVELS
-from pong_pg.agents.recording import record, watch, watch_with_panel
 from pong_pg.cli.flags import Parser, user_path
 from pong_pg.cli.streams import only_json
 from pong_pg.games.episode import EpisodeId
+from pong_pg.playing.export import export
+from pong_pg.playing.match import LEVELS
+from pong_pg.playing.policy_file import open_policy
+from pong_pg.playing.recording import record, watch, watch_with_panel
+from pong_pg.playing.scoring import play_games
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.video import check_video_path

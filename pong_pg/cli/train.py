@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from pong_pg.algorithms.surrogate import FLAWS, NamedSurrogate, flaws_of
 from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.main import STARTED
 from pong_pg.cli.progress import TrainingProgress, progress_display
-from pong_pg.learning.surrogate import FLAWS, NamedSurrogate, flaws_of
-from pong_pg.maths.credits import CREDITS
+from pong_pg.maths.advantages import CREDITS
 from pong_pg.maths.objectives import OBJECTIVES
-from pong_pg.runs.config import SPELLED_OUT, Config, overlay, read_config
-from pong_pg.runs.folder import RunFolder
-from pong_pg.runs.run import Result, resume, train
 from pong_pg.support.shell import command
+from pong_pg.training.config import SPELLED_OUT, Config, overlay, read_config
+from pong_pg.training.folder import RunFolder
+from pong_pg.training.run import Result, resume, train
 from pong_pg.usercode.references import is_reference
 
 

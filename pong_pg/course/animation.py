@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from pong_pg.course.rollouts import preprocess_batch, sample, warm_up
-from pong_pg.games.emulation.plans import NOOP
+from pong_pg.course.notebook import preprocess_batch, sample, warm_up
+from pong_pg.games.consoles import NOOP
 from pong_pg.support.video import write_video
 
 FRAMES_PER_SECOND = 1000 / 30

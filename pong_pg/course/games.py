@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pong_pg.games.emulation.envs import AtariEnvs, Luck
-from pong_pg.games.emulation.plans import FIRE
+from pong_pg.games.consoles import FIRE
+from pong_pg.games.envs import AtariEnvs, RandomDraws
 from pong_pg.games.pong import Pong
 from pong_pg.settings.values import setting
 
@@ -13,7 +13,7 @@ RANDOM_MOVES = 5
 
 
 class _CourseEnvs(AtariEnvs):
-    def _serve(self, which: np.ndarray, luck: Luck | None) -> None:
+    def _serve(self, which: np.ndarray, draws: RandomDraws | None) -> None:
         self._press(np.full(self.num_envs, FIRE, np.int8), self.rules.frame_skip * which)
         self._stack[which] = self._stack[which, -1:]
         for _ in range(RANDOM_MOVES):

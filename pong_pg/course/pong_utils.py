@@ -2,16 +2,17 @@
 
 from pong_pg.course.animation import animate_frames, play
 from pong_pg.course.envs import make, parallelEnv
-from pong_pg.course.losses import clipped_surrogate, surrogate
-from pong_pg.course.rollouts import (
+from pong_pg.course.notebook import (
     LEFT,
     RIGHT,
     Policy,
+    clipped_surrogate,
     collect_trajectories,
     device,
     preprocess_batch,
     preprocess_single,
     states_to_prob,
+    surrogate,
 )
 
 __all__ = ["LEFT", "RIGHT", "Policy", "collect_trajectories", "device", "make", "parallelEnv"]

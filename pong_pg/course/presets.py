@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pong_pg.games.presets import PongPreset
-from pong_pg.settings.values import Layer
+from pong_pg.games.pong import PongPreset
+from pong_pg.settings.values import Settings
 
 # Its notebooks set a discount of 0.99, but never pass it on.
 COEFFICIENTS = {"discount": 0.995, "clip": 0.1, "entropy": 0.01}
@@ -12,7 +12,7 @@ COEFFICIENTS = {"discount": 0.995, "clip": 0.1, "entropy": 0.01}
 
 class Course(PongPreset, name="course"):
     @classmethod
-    def tuned(cls, parts: Mapping[str, Any], settings: Layer) -> Iterator[Layer]:
+    def tuned(cls, parts: Mapping[str, Any], settings: Settings) -> Iterator[Settings]:
         yield {"network": "course", "actions": "two", "frame_stack": 2, "course_timing": True}
         yield {"sticky": 0.0, "fresh_rollouts": True, "cut_at_points": False}
         yield {"num_envs": 8, "rollout_steps": 320, "steps": 500 * 8 * 320, "minibatch_size": 0}

@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from torch.nn.utils import vector_to_parameters
 
-from pong_pg.agents.files import MAX_POLICY_BYTES, Reader, SavedPolicy
 from pong_pg.course.games import CoursePong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
+from pong_pg.playing.policy_file import MAX_POLICY_BYTES, Reader, SavedPolicy
 from pong_pg.support.errors import InputError
 from pong_pg.support.tensorfiles import read_checked
 

@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.course import pong_utils
 from pong_pg.course.networks import course_screens
-from pong_pg.course.rollouts import RIGHT
-from pong_pg.learning.rollout import Batch
-from pong_pg.learning.surrogate import Surrogate
-from pong_pg.maths import credits
+from pong_pg.course.notebook import RIGHT
+from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import INPUTS
 from pong_pg.networks.policy import Policy
-from pong_pg.settings.values import Layer, flag
+from pong_pg.rollouts.rollout import Batch
+from pong_pg.settings.values import Settings, flag
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
 from pong_pg.usercode.references import is_reference, parameters_of
@@ -55,7 +55,7 @@ class StudentSurrogate(Surrogate, name="student"):
     It does its own credit, entropy and mean, so it needs the whole rollout, in order.
     """
 
-    implies: ClassVar[Layer] = {"preset": "course"}
+    implies: ClassVar[Settings] = {"preset": "course"}
     _view: _AsInTheCourse | None = None
 
     def objective(self, ratio: Tensor, new: Distribution, samples: Batch) -> Tensor:
@@ -133,7 +133,7 @@ class StudentSurrogate(Surrogate, name="student"):
     @classmethod
     def claims(cls, choice: str) -> bool:
         parameters = list(parameters_of(choice)) if is_reference(choice) else []
-        return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *credits.INPUTS)
+        return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *advantages.CREDIT_INPUTS)
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
+from pong_pg.algorithms.surrogate import NamedSurrogate
 from pong_pg.course import student  # noqa: F401
 from pong_pg.course.presets import COEFFICIENTS
 from pong_pg.games.pong import WHOLE_RALLIES
-from pong_pg.learning.surrogate import NamedSurrogate
 from pong_pg.settings.parts import Defaults, when
 
 AXES = ("objective", "credit", "normaliser", "regulariser", "reduction")

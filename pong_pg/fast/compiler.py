@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 from pong_pg.support.errors import optional
-from pong_pg.support.pulse import beat
+from pong_pg.support.heartbeat import beat
 
 Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -1,21 +1,34 @@
-"""Makes a game's envs, on the fast engine where that is exact."""
+"""Whether compiled code can run here.
+
+Makes a game's envs, on the fast engine where that is exact.
+"""
 
 import logging
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from pong_pg.fast.available import numba_obstacle
-from pong_pg.games.emulation.ale import open_ale
-from pong_pg.games.emulation.game import EmulatedGame
+from pong_pg.games.atari import EmulatedGame
+from pong_pg.games.consoles import open_ale
 from pong_pg.games.game import MAX_ENVS, Envs, Game
 from pong_pg.games.pong import Pong
 from pong_pg.settings.parts import declared_in
 from pong_pg.settings.values import read_number, read_values, setting
-from pong_pg.support.errors import InputError
+from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.workers import MAX_WORKERS, available_cores
+
+
+@cache
+def numba_obstacle() -> str | None:
+    try:
+        import_module("numba")
+    except (ImportError, OSError) as error:  # llvmlite reports a broken library as an OSError
+        return f"numba is missing or does not load ({first_line(error)})"
+    return None
+
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +55,7 @@ class Engine:
                 raise InputError(f"the fast engine cannot be used: {start}. Use --engine auto.")
             log.info("Using ALE rather than the fast engine: %s.", start)
             return game.make_envs(num_envs, workers, copy)
-        from pong_pg.fast.engine.consoles import FastConsoles
-        from pong_pg.fast.engine.pairs import PairedConsoles
+        from pong_pg.fast.engine.consoles import FastConsoles, PairedConsoles
 
         assert isinstance(game, EmulatedGame)
         consoles = PairedConsoles if game.against_itself else FastConsoles

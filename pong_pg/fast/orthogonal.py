@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pong_pg.fast.compiler import helper, kernel
 from pong_pg.fast.simd import LANES, ROW_BLOCK, aligned, fma, load, multiply, splat, store
-from pong_pg.fast.team import Job, Team, first_part, next_part
+from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 from pong_pg.maths.orthogonal import COEFFICIENTS, SMALLEST_NORM, STEPS
 
 A, B, C = COEFFICIENTS
@@ -18,8 +18,8 @@ A, B, C = COEFFICIENTS
 class Orthogonaliser:
     """For matrices of one width, a multiple of LANES."""
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, pool: ThreadPool) -> None:
+        self.pool = pool
 
     def __call__(self, matrices: list[Tensor]) -> None:
         arrays = [matrix.numpy() for matrix in matrices]
@@ -28,7 +28,7 @@ class Orthogonaliser:
         space = aligned(len(arrays), 6, max(heights.max(), width) + ROW_BLOCK, width)
         for own, array in zip(space, arrays, strict=True):
             own[0, : len(array)], own[0, len(array) :][:ROW_BLOCK] = array, 0
-        self.team.run(_orthogonalise, len(arrays), space, heights, STEPS)
+        self.pool.run(_orthogonalise, len(arrays), space, heights, STEPS)
         for own, array in zip(space, arrays, strict=True):
             array[...] = own[1, : len(array)]
 

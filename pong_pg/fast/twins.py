@@ -5,7 +5,7 @@ from functools import singledispatch
 
 from torch import Tensor
 
-from pong_pg.fast.available import numba_obstacle
+from pong_pg.fast.envs import numba_obstacle
 from pong_pg.maths.orthogonal import orthogonalise_all
 from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
 from pong_pg.networks.network import Network
@@ -24,13 +24,13 @@ def attach_twin(trunk: Network, policy: Policy, threads: int) -> None:
 
 
 def _attach_correlation(trunk: CorrelationNetwork, policy: Policy, threads: int) -> None:
-    from pong_pg.fast.network import CompiledNetwork
-    from pong_pg.fast.team import Team
+    from pong_pg.fast.correlation.network import CompiledNetwork
+    from pong_pg.fast.threads import ThreadPool
 
-    team, shared = Team(threads), [policy.value_head] if policy.critic == "shared" else []
-    policy.twin = CompiledNetwork(trunk, [policy.action_head, *shared], team)
+    pool, shared = ThreadPool(threads), [policy.value_head] if policy.critic == "shared" else []
+    policy.twin = CompiledNetwork(trunk, [policy.action_head, *shared], pool)
     if isinstance(policy.critic_trunk, CorrelationNetwork):
-        policy.critic_twin = CompiledNetwork(policy.critic_trunk, [policy.value_head], team)
+        policy.critic_twin = CompiledNetwork(policy.critic_trunk, [policy.value_head], pool)
 
 
 attach_twin.register(CorrelationNetwork, _attach_correlation)
@@ -43,4 +43,4 @@ def orthogonaliser_for(policy: Policy) -> Callable[[list[Tensor]], None]:
         return orthogonalise_all
     from pong_pg.fast.orthogonal import Orthogonaliser
 
-    return Orthogonaliser(policy.twin.team)
+    return Orthogonaliser(policy.twin.pool)

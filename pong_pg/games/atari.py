@@ -1,17 +1,129 @@
-"""Any Atari game but Pong, with the usual preprocessing and recipe (arXiv 1707.06347)."""
+"""Between a stock Atari env and a policy: the same pipeline that `AtariEnvs` applies.
 
+An Atari game's envs: our own for training, and stock Gymnasium's for scores.
+
+Any Atari game but Pong, with the usual preprocessing and recipe (arXiv 1707.06347).
+"""
+
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import gymnasium
 import numpy as np
 
-from pong_pg.games.emulation.envs import AtariEnvs
-from pong_pg.games.emulation.game import EmulatedGame
-from pong_pg.games.emulation.ids import parse_atari_id
+from pong_pg.games.consoles import NOOP, AleConsoles, Consoles, open_ale, push_screen, silence_ale
+from pong_pg.games.envs import AtariEnvs
+from pong_pg.games.game import Opening, StockEnv, Viewer
+from pong_pg.games.rules import Rules, parse_atari_id, stock_name
 from pong_pg.settings.parts import Defaults, when
 from pong_pg.settings.values import setting
+from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError
+
+FRAME_SHAPE = (210, 160, 3)  # a few games are taller
+
+
+class AtariViewer(Viewer):
+    """`env_frame_skip` is the number of frames in one of the stock env's steps."""
+
+    def __init__(self, rules: Rules, env_frame_skip: int) -> None:
+        if env_frame_skip < 1 or rules.frame_skip % env_frame_skip:
+            raise ValueError(
+                f"the policy decides every {rules.frame_skip} frames, which an env that skips "
+                f"{env_frame_skip} cannot do"
+            )
+        if rules.pools_frames and env_frame_skip > 1:
+            warnings.warn(
+                "This policy was trained on the maximum of two frames, which an env that skips "
+                "cannot show. Make the env with frameskip=1, and pass env_frame_skip=1.",
+                stacklevel=2,
+            )
+        self.rules, self._step = rules, -1
+        self._steps_per_screen = rules.frame_skip // env_frame_skip
+        self._steps_per_decision = self._steps_per_screen * rules.skips_per_step
+        self._frame_before: np.ndarray | None = None
+
+    def see(self, observation: Any) -> bool:
+        frame = np.asarray(observation)
+        if frame.shape[1:] != FRAME_SHAPE[1:] or len(frame) < FRAME_SHAPE[0]:
+            raise ValueError(f"expected an RGB frame of shape {FRAME_SHAPE}, not {frame.shape}")
+        self._step += 1
+        if self._step % self._steps_per_screen == 0:
+            screen = self.rules.preprocess(frame, self._frame_before)
+            if self._step == 0:
+                self.observation = np.stack([screen] * self.rules.frame_stack)
+            push_screen(self.observation, screen)
+        if self.rules.pools_frames and self._steps_per_screen > 1:
+            self._frame_before = frame.copy()
+        return self._step % self._steps_per_decision == 0
+
+    def stock_action(self, action: Any) -> int:
+        if self._step % self._steps_per_decision >= self._steps_per_screen:
+            return NOOP
+        return self.rules.stock_actions(int(action) + 1)[int(action)]
+
+
+ATARI_FPS = 60
+
+
+class EmulatedGame(Rules):
+    envs_class: ClassVar[type[AtariEnvs]] = AtariEnvs
+
+    @classmethod
+    def make_as_named(cls, env: str, render_mode: str | None, **options: Any) -> StockEnv:
+        game = cls(env, actions="all")
+        return game.make_env(game.id.sticky, game.id.env_frame_skip, render_mode, **options)
+
+    def make_envs(self, num_envs: int, workers: int, copy: bool) -> AtariEnvs:
+        return self.envs_on(AleConsoles(self, num_envs, workers), num_envs, copy)
+
+    def envs_on(self, consoles: Consoles, num_envs: int, copy: bool) -> AtariEnvs:
+        return self.envs_class(self, consoles, num_envs, copy)
+
+    def make_env(
+        self, sticky: float, frame_skip: int | None, render_mode: str | None, **options: Any
+    ) -> StockEnv:
+        """The game as Gymnasium ships it. A `frame_skip` of None is a random 2 to 4."""
+        silence_ale()
+        quieten_sdl(render_mode)
+        rules: dict[str, Any] = dict(
+            frameskip=frame_skip or (2, 5), repeat_action_probability=sticky
+        )
+        rules |= dict(mode=self.mode or None, difficulty=self.difficulty or None)
+        rules |= dict(render_mode=render_mode, disable_env_checker=True)
+        return gymnasium.make(f"ALE/{stock_name(self.id.rom)}-v5", **rules | options)
+
+    def open(self, rng: np.random.Generator, sticky: float, render_mode: str | None) -> Opening:
+        skip: int | None = None
+        if self.id.env_frame_skip:  # single frames are for smooth pictures, and for pooling
+            skip = 1 if self.pools_frames or render_mode == "rgb_array" else self.frame_skip
+        env = self.make_env(sticky, skip, render_mode)
+        env.reset(seed=int(rng.integers(2**31)))
+        ale = env.unwrapped.ale  # type: ignore[attr-defined]
+        score = sum(ale.act(NOOP) for _ in range(rng.integers(1, max(self.noop_max, 1) + 1)))
+        viewer = self.make_viewer(skip or self.frame_skip)
+        return Opening(env, viewer, ale.getScreenRGB(), ATARI_FPS / (skip or 3), float(score))
+
+    def action_names(self, actions: range) -> list[str]:
+        offered = open_ale(self).getMinimalActionSet()
+        return [offered[action].name for action in self.stock_actions(len(offered))]
+
+    def how_to_play(self, actions: range) -> dict[str, str]:
+        return super().how_to_play(actions) | {
+            "actions": self.actions,
+            "stock_actions": ",".join(map(str, self.stock_actions(len(actions)))),
+            "sticky": str(self.sticky),
+            "frame_skip": str(self.frame_skip),
+            "skips_per_decision": str(self.skips_per_step),
+        }
+
+    def make_viewer(self, env_frame_skip: int | None = None) -> AtariViewer:
+        stock = self.id.env_frame_skip
+        usual = stock if stock and self.frame_skip % stock == 0 else self.frame_skip
+        return AtariViewer(self, env_frame_skip or usual)
+
 
 MAX_EMULATORS = 1024
 PATCH = 12  # pixels on a side

@@ -21,7 +21,7 @@ class Envs(VectorEnv[Any, Any, Any]):
     engine = "gymnasium"
     resumable = False  # whether `state_dict` holds the episodes in progress
 
-    def draw_luck(self, steps: int) -> Any:
+    def draw_ahead(self, steps: int) -> Any:
         """Called before each rollout, for envs that draw their random numbers ahead."""
 
     def points(self, terminated: np.ndarray, info: dict[str, Any]) -> np.ndarray:

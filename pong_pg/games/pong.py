@@ -1,15 +1,23 @@
-"""Pong: its small screens, its action sets, and its defaults."""
+"""Pong: its small screens, its action sets, and its defaults.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+Pong for two, with the policy that is being trained at both paddles.
+
+Pong's presets. Networks and algorithms hold the values that were tuned for each.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from pong_pg.games.emulation.game import EmulatedGame
-from pong_pg.games.emulation.ids import STANDARD_STICKY, parse_atari_id
+from pong_pg.games.atari import EmulatedGame
+from pong_pg.games.envs import AtariEnvs
+from pong_pg.games.game import Game
+from pong_pg.games.rules import STANDARD_STICKY, parse_atari_id
 from pong_pg.games.screens import FIELD, GREYS, PONG_SIZE, pong_screen, pong_screen_from_palette
-from pong_pg.settings.parts import Defaults, when
+from pong_pg.settings.parts import Defaults, Preset, take, when
+from pong_pg.settings.values import setting
 
 # In Gymnasium's order. The controller is a knob, and turning it right moves the paddle up.
 ACTION_NAMES = ("NOOP", "FIRE", "RIGHT (up)", "LEFT (down)", "RIGHTFIRE (up)", "LEFTFIRE (down)")
@@ -71,3 +79,48 @@ class Pong(EmulatedGame, name="pong"):
     @property
     def obstacle_to_fast_engine(self) -> str | None:
         return "it covers mode 0 and difficulty 0 only" if self.mode or self.difficulty else None
+
+
+class _Pairs(AtariEnvs):
+    """Two envs are one game, so they share its timing. Each has its own sticky actions."""
+
+    def _draw_frames(self, shape: int | tuple[int, int]) -> np.ndarray:
+        return super()._draw_frames(shape)[..., ::2].repeat(2, -1)
+
+    def _draw_waits(self, shape: int | tuple[int, int]) -> np.ndarray:
+        return super()._draw_waits(shape)[..., ::2].repeat(2, -1)
+
+    def _own_draws(self) -> None:
+        if self._streams:
+            raise ValueError("envs that play each other cannot have a seed each")
+
+
+@dataclass(frozen=True)
+class SelfPlayPong(Pong, name="self-play"):
+    self_play: bool = setting(False, "train against itself, not the computer", exclusive=True)
+
+    title = "Pong for two"
+    against_itself, envs_class = True, _Pairs
+
+    @classmethod
+    def claims(cls, choice: str) -> bool:
+        return False  # its setting chooses it, and no id
+
+    @property
+    def as_scored(self) -> Game:
+        return take(Pong, asdict(self))
+
+
+class PongPreset(Preset):
+    @classmethod
+    def conflicts(cls, config: Any) -> Iterator[str]:
+        if not issubclass(config.parts["game"], Pong):
+            yield f"--preset {cls.name} is for Pong, not {config.env}. Leave out one of them."
+
+
+class Quick(PongPreset, name="quick"):
+    """The soonest win, without sticky actions."""
+
+
+class Best(PongPreset, name="best"):
+    """The highest score."""

@@ -11,8 +11,8 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from pong_pg.games.emulation.ids import parse_atari_id
 from pong_pg.games.game import Envs, Game, Opening, StockEnv, Viewer
+from pong_pg.games.rules import parse_atari_id
 from pong_pg.settings.parts import Defaults, when
 from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError, first_line, unknown

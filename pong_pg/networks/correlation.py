@@ -15,8 +15,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from pong_pg.games.screens import AGENT, BALL, OPPONENT, PONG_SIZE
-from pong_pg.games.spans import AGENT_Y, BALL_X, BALL_Y, OPPONENT_Y, PROFILES, spans_of
+from pong_pg.games.screens import (
+    AGENT,
+    AGENT_Y,
+    BALL,
+    BALL_X,
+    BALL_Y,
+    OPPONENT,
+    OPPONENT_Y,
+    PONG_SIZE,
+    PROFILES,
+    spans_of,
+)
 from pong_pg.networks.network import RECENT_ACTIONS, PongOnly, Spaces, one_hot, orthogonal
 from pong_pg.settings.parts import Defaults, when
 

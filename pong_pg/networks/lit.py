@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pong_pg.games.screens import GREYS, OPPONENT, PONG_SIZE
-from pong_pg.games.spans import lit_pixels
+from pong_pg.games.screens import GREYS, OPPONENT, PONG_SIZE, lit_pixels
 
 COLOURS, PIXELS = 3, PONG_SIZE * PONG_SIZE
 GREY_STEP = OPPONENT  # colour c is the grey (c + 1) * GREY_STEP

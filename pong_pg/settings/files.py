@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from pong_pg.settings.values import Layer, canonical, is_one_line
+from pong_pg.settings.values import Settings, canonical, is_one_line
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import check_version, reading
 
@@ -23,7 +23,7 @@ _DEEP_KEY = re.compile(r"(?:^|[\[{,])(?:[\w\s-]++\.){9}")  # which takes TOML's 
 _KEY = re.compile(r"\s*\[*\s*[\"']?([\w-]+)")
 
 
-def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> Layer:
+def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> Settings:
     """The settings in a file, each checked by `read`. Errors name the line."""
     lines = _decode(path).splitlines()
     for number, line in enumerate(lines, start=1):
@@ -58,7 +58,7 @@ def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> 
     return settings
 
 
-def format_config(config: Layer) -> str:
+def format_config(config: Settings) -> str:
     """Every setting but the folder, so that the text can start the same run elsewhere."""
     settings = {"format_version": RUN_FORMAT} | config
     del settings["out"]

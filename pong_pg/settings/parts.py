@@ -6,13 +6,13 @@ from dataclasses import Field, fields
 from operator import attrgetter
 from typing import Any, ClassVar, Self, TypeVar
 
-from pong_pg.settings.values import Layer, flag, setting
+from pong_pg.settings.values import Settings, flag, setting
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.plugins import discover
 
 Group = TypeVar("Group")
 Condition = tuple[tuple[str, object], ...]
-Defaults = Mapping[Condition, Layer]
+Defaults = Mapping[Condition, Settings]
 _NAMED: list[type["Part"]] = []
 
 
@@ -62,7 +62,7 @@ class Part:
         return [name for name, part in cls.offered().items() if part.claims(name)]
 
     @classmethod
-    def tuned(cls, parts: Mapping[str, Any], settings: Layer) -> Iterator[Layer]:
+    def tuned(cls, parts: Mapping[str, Any], settings: Settings) -> Iterator[Settings]:
         """The `defaults` that hold among these parts. A part also answers to its parents' names."""
         names = {(k, vars(c).get("name")) for k, part in parts.items() for c in part.__mro__}
         names |= {fact for fact in settings.items() if fact[0] not in parts}
@@ -93,7 +93,7 @@ def take(group: type[Group], settings: Mapping[str, Any]) -> Group:
     return group(**{name: settings[name] for name in declared_in([group]) if name in settings})
 
 
-def refuse_others(group: Any, groups: Iterable[Any], settings: Layer, chosen: str) -> None:
+def refuse_others(group: Any, groups: Iterable[Any], settings: Settings, chosen: str) -> None:
     """An `exclusive` setting that only the rivals of `group` declare must be left alone."""
     own = declared_in([group])
     for name, field in declared_in(groups).items():

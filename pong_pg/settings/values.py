@@ -13,7 +13,7 @@ from typing import Any
 
 from pong_pg.support.errors import InputError, unknown
 
-Layer = dict[str, Any]
+Settings = dict[str, Any]
 """Some settings, by name."""
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
@@ -53,7 +53,7 @@ def is_one_line(text: str) -> bool:
     return not any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in text)
 
 
-def read_values(declared: Mapping[str, Field[Any]], settings: Mapping[str, Any]) -> Layer:
+def read_values(declared: Mapping[str, Field[Any]], settings: Mapping[str, Any]) -> Settings:
     """Check each name and value by itself."""
     for key in settings:
         if canonical(key) not in declared:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from pong_pg.algorithms.surrogate import flaws_of
 from pong_pg.games.game import Game
-from pong_pg.learning.surrogate import flaws_of
-from pong_pg.settings.values import Layer, flag
+from pong_pg.settings.values import Settings, flag
 from pong_pg.studies import statistics
 from pong_pg.studies.comparison import Comparison
 from pong_pg.studies.results import MILESTONES, RunResult, differing_settings
@@ -32,7 +32,7 @@ class Group:
 
     name: str
     runs: list[RunResult]
-    tuned: Layer
+    tuned: Settings
 
     @property
     def finished(self) -> list[RunResult]:
@@ -44,7 +44,7 @@ class Group:
         return fmean(areas) if areas else None
 
     @cached_property
-    def essence(self) -> Layer:
+    def essence(self) -> Settings:
         return self.runs[0].essence
 
 
@@ -119,7 +119,7 @@ class Analysis:
         shown = [name for name in rows[0] if any(row[name] for row in rows)]
         return [shown, *([row[name] or "-" for name in shown] for row in rows)]
 
-    def trial_rows(self) -> list[Layer]:
+    def trial_rows(self) -> list[Settings]:
         tried = {v.name: v.trials for v in self.study.variants} if self.study else {}
         return [
             dict(variant=run.variant, trial=run.trial, seed=run.seed)

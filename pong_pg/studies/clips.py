@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pong_pg.agents.files import load_policy
-from pong_pg.agents.recording import record
 from pong_pg.games.episode import EpisodeId
-from pong_pg.runs.code import kept_env
+from pong_pg.playing.policy_file import load_policy
+from pong_pg.playing.recording import record
 from pong_pg.studies.results import RunResult
 from pong_pg.support.errors import InputError
+from pong_pg.training.code import kept_env
 from pong_pg.usercode.references import is_reference
 
 CLIP_SECONDS = 15

@@ -11,13 +11,13 @@ from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
-from pong_pg.runs.code import uses_own_code
 from pong_pg.studies.job import Failure, carry_out, outcome_of
 from pong_pg.studies.study import PlannedRun
 from pong_pg.studies.venue import Venue
 from pong_pg.support.errors import InputError, MachineError, first_line, require_extra
 from pong_pg.support.files import files_under, write_tree
-from pong_pg.support.pool import WorkerPool
+from pong_pg.support.workers import WorkerPool
+from pong_pg.training.code import uses_own_code
 
 log = logging.getLogger(__name__)
 Files = dict[str, bytes]

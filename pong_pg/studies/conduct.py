@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from pong_pg.runs.code import keep_code, uses_own_code
-from pong_pg.runs.folder import new_folder
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.cluster import connect
 from pong_pg.studies.job import SLOW_IMPORTS, still_to_do, try_out
@@ -22,9 +20,10 @@ from pong_pg.studies.tuning import next_round
 from pong_pg.studies.venue import OnProgress, Venue
 from pong_pg.support.errors import InputError, MachineError, RunError, require_extra
 from pong_pg.support.files import locked, visible_files
-from pong_pg.support.pool import WorkerPool
 from pong_pg.support.shell import command
-from pong_pg.support.workers import available_cores
+from pong_pg.support.workers import WorkerPool, available_cores
+from pong_pg.training.code import keep_code, uses_own_code
+from pong_pg.training.folder import new_folder
 
 _FIGURES = ("scores", "curves", "tuning", "diagnostics", "own-metrics", "objectives")
 Watch = Callable[[str, int], OnProgress]

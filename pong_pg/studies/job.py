@@ -6,21 +6,21 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pong_pg.runs.assembly import open_trainer
-from pong_pg.runs.code import kept_env
-from pong_pg.runs.config import Config
-from pong_pg.runs.folder import RunFolder
-from pong_pg.runs.run import resume
 from pong_pg.settings.files import RUN_FORMAT
-from pong_pg.settings.values import Layer
+from pong_pg.settings.values import Settings
 from pong_pg.studies.study import PlannedRun
 from pong_pg.support.errors import Diverged, InputError, MachineError, RunError, first_line
 from pong_pg.support.files import read_json, write_json
 from pong_pg.support.workers import WorkerError
+from pong_pg.training.code import kept_env
+from pong_pg.training.config import Config
+from pong_pg.training.folder import RunFolder
+from pong_pg.training.run import resume
+from pong_pg.training.setup import open_trainer
 
 FAILURE = "failure.json"
 # A worker imports these once, and a forked one has them already.
-SLOW_IMPORTS = ("torch", "pong_pg.studies.job", "pong_pg.runs.closing")
+SLOW_IMPORTS = ("torch", "pong_pg.studies.job", "pong_pg.training.finish")
 
 
 class Failure(NamedTuple):
@@ -30,7 +30,7 @@ class Failure(NamedTuple):
     worth_retrying: bool = False
 
 
-def try_out(settings: Layer, owner: Path) -> None:
+def try_out(settings: Settings, owner: Path) -> None:
     """Build a variant once, so that a mistake shows now and not in every run."""
     few = settings | {"num_envs": min(2, settings["num_envs"])}
     with kept_env(settings, owner), open_trainer(Config(**few)):

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pong_pg.fast.available import numba_obstacle
-from pong_pg.runs.code import anchored, code_references, identified
-from pong_pg.runs.config import FIELDS, Config, overlay
-from pong_pg.runs.conflicts import refuse_large_batches
-from pong_pg.settings.values import Layer, flag
+from pong_pg.fast.envs import numba_obstacle
+from pong_pg.settings.values import Settings, flag
 from pong_pg.studies.ranges import Range, with_values
 from pong_pg.studies.request import AUTO, Request, check_size
 from pong_pg.studies.sequential import BATCH, LOOKS
 from pong_pg.studies.study import SEEDS_IN_A_TRIAL, Study, Variant, digest, folder_name
 from pong_pg.support.errors import InputError
+from pong_pg.training.code import anchored, code_references, identified
+from pong_pg.training.config import FIELDS, Config, overlay
+from pong_pg.training.conflicts import refuse_large_batches
 from pong_pg.usercode.copies import is_copy
 from pong_pg.usercode.references import is_reference, source_of
 
@@ -74,7 +74,7 @@ def _ends(ranges: dict[str, Range]) -> dict[str, tuple[float, float]]:
     return {name: span[:2] for name, span in ranges.items()}
 
 
-def _common_ranges(study: Study, changes: Layer) -> dict[str, Range]:
+def _common_ranges(study: Study, changes: Settings) -> dict[str, Range]:
     """A variant that joins a study is tuned in the settings that all the others were."""
     first = study.variants[0].ranges if study.variants else {}
     return {
@@ -85,7 +85,7 @@ def _common_ranges(study: Study, changes: Layer) -> dict[str, Range]:
     }
 
 
-def _variant(name: str, config: Config, changes: Layer, ranges: dict[str, Range]) -> Variant:
+def _variant(name: str, config: Config, changes: Settings, ranges: dict[str, Range]) -> Variant:
     if not config.evaluate:
         raise InputError("a study compares scores, so it cannot do without --evaluate.")
     for both in ranges.keys() & changes.keys():
@@ -107,7 +107,7 @@ def _trials(asked: int | None, before: int, tuning: bool) -> int:
     return asked or before or DEFAULT_TRIALS * tuning
 
 
-def _scoring(drafts: Mapping[str, Config], earlier: Study | None) -> Layer:
+def _scoring(drafts: Mapping[str, Config], earlier: Study | None) -> Settings:
     """The same for every variant: many games on the exact engine, if that can play them all."""
     if earlier:
         return {name: earlier.variants[0].settings[name] for name in ("eval_on", "eval_games")}
@@ -115,7 +115,7 @@ def _scoring(drafts: Mapping[str, Config], earlier: Study | None) -> Layer:
     return {} if slow or numba_obstacle() else {"eval_on": "engine", "eval_games": 100}
 
 
-def _inherited(study: Study) -> Layer:
+def _inherited(study: Study) -> Settings:
     """Its shared settings, naming its own copy of any code in them."""
     shared = dict(study.shared)
     for name in [*code_references(shared), *shared.keys() & {"init"}]:
@@ -124,14 +124,14 @@ def _inherited(study: Study) -> Layer:
     return shared
 
 
-def _config(name: str, *layers: Layer) -> Config:
+def _config(name: str, *layers: Settings) -> Config:
     try:
         return Config(**overlay(*layers))
     except InputError as error:
         raise InputError(f"in variant {name!r}: {error}") from None
 
 
-def _frames(shared: Layer, drafts: Mapping[str, Config]) -> int:
+def _frames(shared: Settings, drafts: Mapping[str, Config]) -> int:
     """`--steps` counts the baseline's steps. Without it, the hungriest variant sets the budget."""
     if "steps" in shared:
         return int(shared["steps"]) * next(iter(drafts.values())).game.frames_per_step
@@ -139,13 +139,13 @@ def _frames(shared: Layer, drafts: Mapping[str, Config]) -> int:
     return max(config.steps * config.game.frames_per_step for config in drafts.values())
 
 
-def _code(settings: Layer) -> str:
+def _code(settings: Settings) -> str:
     named = identified(settings)
     own = [named[name] for name in settings if named[name] != settings[name]]
     return digest("".join(own))
 
 
-def _require_same(before: Variant, shared: Layer, changes: Layer | None) -> None:
+def _require_same(before: Variant, shared: Settings, changes: Settings | None) -> None:
     """Only what is asked for now counts: defaults can change, and the study has its own code."""
     overridden = overlay(before.changes).keys() if changes is None else set()
     asked = {k: v for k, v in overlay(shared, changes or {}).items() if k not in overridden}

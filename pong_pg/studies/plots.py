@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from pong_pg.learning.metrics import NOISE, own_columns, spread_columns
+from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
 from pong_pg.studies.analysis import Analysis, Group
 from pong_pg.studies.bands import Band, band_of
 from pong_pg.studies.shapes import RATIOS

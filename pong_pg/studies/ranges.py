@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from pong_pg.learning.own import declared_algorithm
-from pong_pg.runs.config import FIELDS
+from pong_pg.algorithms.base import declared_algorithm
 from pong_pg.settings.parts import declared_in
-from pong_pg.settings.values import Layer, canonical, flag, read_number, read_value
+from pong_pg.settings.values import Settings, canonical, flag, read_number, read_value
 from pong_pg.support.errors import InputError, unknown
-from pong_pg.usercode.functions import read_options, write_options
+from pong_pg.training.config import FIELDS
+from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.references import is_reference, is_whole, parameters_of
 
 _FIXED = ("steps", "seed", "workers", "threads", "eval_games", "video_seconds", "stop_at_points")
@@ -25,7 +25,7 @@ class Range(NamedTuple):
     def logarithmic(self) -> bool:
         return self.high >= 10 * self.low > 0
 
-    def fitted_to(self, name: str, settings: Layer) -> "Range":
+    def fitted_to(self, name: str, settings: Settings) -> "Range":
         """Whole, if its ends are, and it is for an option of the user's that counts something."""
         holder, option = _option(name)
         owner = settings[holder.removesuffix("_options").replace("surrogate", "objective")]
@@ -80,7 +80,7 @@ def read_ranges(asked: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Ran
     return ranges
 
 
-def with_values(settings: Layer, values: Mapping[str, Any]) -> Layer:
+def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """A name that is no setting is an option: of the surrogate, or as credit.NAME or algo.NAME."""
     settings = dict(settings)
     for name, value in values.items():

@@ -10,7 +10,6 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from pong_pg.runs.code import uses_own_code
 from pong_pg.settings.values import flag
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.clips import Clip, record_clip
@@ -19,7 +18,8 @@ from pong_pg.studies.results import differing_settings
 from pong_pg.studies.shapes import objective_shape
 from pong_pg.support.errors import optional
 from pong_pg.support.files import write_whole
-from pong_pg.support.pool import WorkerPool
+from pong_pg.support.workers import WorkerPool
+from pong_pg.training.code import uses_own_code
 
 MAX_CLIPS = 6
 

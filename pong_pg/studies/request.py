@@ -7,15 +7,15 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from pong_pg.runs.code import relocated
-from pong_pg.runs.config import FIELDS, SPELLED_OUT, Config, overlay, read_settings
 from pong_pg.settings.files import read_config_file
-from pong_pg.settings.values import Layer, canonical, is_one_line, read_number
+from pong_pg.settings.values import Settings, canonical, is_one_line, read_number
 from pong_pg.studies.ranges import Range, name_in, read_ranges, with_values
 from pong_pg.studies.study import load_study
 from pong_pg.support.errors import InputError
 from pong_pg.support.workers import PATIENCE
-from pong_pg.usercode.functions import read_options, write_options
+from pong_pg.training.code import relocated
+from pong_pg.training.config import FIELDS, SPELLED_OUT, Config, overlay, read_settings
+from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import name_of
 
 MAX_RUNS = 10_000
@@ -23,7 +23,7 @@ AUTO = "auto"
 # With nothing named, on Pong. Objectives part ways only when a rollout is used again and again.
 # These are the atlas's settings, a little shorter, at a learning rate that suits the baseline.
 DEFAULT_SURROGATES = ("clip", "ratio")
-DEFAULT_STUDY: Layer = {"epochs": 4, "steps": 400_000, "num_envs": 256, "minibatch_size": 1024}
+DEFAULT_STUDY: Settings = {"epochs": 4, "steps": 400_000, "num_envs": 256, "minibatch_size": 1024}
 DEFAULT_STUDY |= {
     "lr": 0.02,
     "actions": "three",
@@ -33,13 +33,13 @@ DEFAULT_STUDY |= {
 }
 _LISTS = {"algos": "algo", "surrogates": "surrogate", "credits": "credit"}
 KEYS = (*_LISTS, "vary", "tune", "trials", "seeds", "variants")
-Choices = list[tuple[str, Layer]]
+Choices = list[tuple[str, Settings]]
 
 
 @dataclass(frozen=True)
 class Request:
-    shared: Layer
-    variants: Mapping[str, Layer]
+    shared: Settings
+    variants: Mapping[str, Settings]
     ranges: Mapping[str, dict[str, Range]] = field(default_factory=dict)
     """What to tune, by variant."""
     seeds: int | str | None = None
@@ -51,14 +51,14 @@ class Request:
     patience: float = PATIENCE
 
 
-def read_study_file(path: Path) -> Layer:
+def read_study_file(path: Path) -> Settings:
     """A config file that may also hold any of KEYS."""
     entries = read_config_file(path, read_entries, tables=("variants", "tune", "vary"))
     return relocated(entries, path.parent)
 
 
-def read_entries(entries: Mapping[str, Any]) -> Layer:
-    read: Layer = {}
+def read_entries(entries: Mapping[str, Any]) -> Settings:
+    read: Settings = {}
     for key, value in entries.items():
         match name := canonical(key):
             case "seeds" if str(value).strip().lower() == AUTO:
@@ -78,7 +78,7 @@ def read_entries(entries: Mapping[str, Any]) -> Layer:
     return read
 
 
-def make_request(*layers: Layer, **where: Any) -> Request:
+def make_request(*layers: Settings, **where: Any) -> Request:
     """`layers` are from `read_entries`, later ones winning."""
     asked = {name: layer[name] for layer in layers for name in KEYS if name in layer}
     shared = overlay(*({k: v for k, v in layer.items() if k not in KEYS} for layer in layers))
@@ -111,7 +111,7 @@ def make_request(*layers: Layer, **where: Any) -> Request:
     return Request(shared, variants, ranges, seeds, asked.get("trials"), out, **where)
 
 
-def _with_options(shared: Layer, changes: Layer) -> Layer:
+def _with_options(shared: Settings, changes: Settings) -> Settings:
     """With any varied option put beside the function's other options."""
     options = {name: value for name, value in changes.items() if name not in (*FIELDS, SPELLED_OUT)}
     before = {f"{owner}_options": "" for owner in _LISTS.values()} | shared | changes
@@ -131,7 +131,7 @@ def _several(name: str, value: Any) -> Any:
     return items
 
 
-def _read_variants(variants: Any) -> dict[str, Layer]:
+def _read_variants(variants: Any) -> dict[str, Settings]:
     if not isinstance(variants, Mapping) or not all(
         isinstance(v, Mapping) for v in variants.values()
     ):
@@ -189,7 +189,7 @@ def _called(function: Any) -> str:
     return f"{name_of(function)} {write_options(getattr(function, 'keywords', {}))[:60]}".strip()
 
 
-def _cross(axes: Sequence[Choices]) -> dict[str, Layer]:
+def _cross(axes: Sequence[Choices]) -> dict[str, Settings]:
     """Every combination, by name."""
     axes = [axis for axis in axes if axis]
     check_size(prod(map(len, axes)))

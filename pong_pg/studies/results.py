@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.runs.code import identified
-from pong_pg.runs.config import FIELDS
-from pong_pg.runs.folder import RunFolder
 from pong_pg.studies.job import read_failure
 from pong_pg.studies.study import PlannedRun, load_study
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import NewerFormat
+from pong_pg.training.code import identified
+from pong_pg.training.config import FIELDS
+from pong_pg.training.folder import RunFolder
 
 # These change neither what is learned nor what a score means.
 INCIDENTAL = {"seed", "out", "workers", "engine", "device", "tensorboard", "threads"}

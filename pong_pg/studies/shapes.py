@@ -7,8 +7,8 @@ import torch
 
 from pong_pg.checks.clipping import slopes
 from pong_pg.checks.subject import Subject
-from pong_pg.learning.rollout import Batch
 from pong_pg.maths.distributions import Categorical
+from pong_pg.rollouts.rollout import Batch
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.references import is_reference
 

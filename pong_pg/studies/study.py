@@ -9,13 +9,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pong_pg.runs.code import relocated
-from pong_pg.runs.config import completed, read_settings
-from pong_pg.runs.folder import RunFolder
-from pong_pg.settings.values import Layer
+from pong_pg.settings.values import Settings
 from pong_pg.studies.ranges import Range, with_values
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import read_json, write_json
+from pong_pg.training.code import relocated
+from pong_pg.training.config import completed, read_settings
+from pong_pg.training.folder import RunFolder
 from pong_pg.usercode.objects import placeless
 
 STUDY_FORMAT = 1
@@ -25,7 +25,7 @@ SEEDS_IN_A_TRIAL, FIRST_TUNING_SEED = 2, 1_000_000  # counted from --seed, far p
 
 class PlannedRun(NamedTuple):
     variant: str
-    settings: Layer
+    settings: Settings
     folder: RunFolder
     trial: int | None = None
 
@@ -34,17 +34,17 @@ class PlannedRun(NamedTuple):
 class Variant:
     name: str
     folder: str
-    changes: Layer
+    changes: Settings
     """What sets it apart, as it was asked for."""
-    settings: Layer
+    settings: Settings
     """All of them, resolved. `seed` is its first seed."""
     code: str
     """A digest of the user's files that it names, so that an edit is noticed."""
     seeds: int = 0
     """How many it has, where they are added in batches."""
     ranges: dict[str, Range] = field(default_factory=dict)
-    trials: list[Layer] = field(default_factory=list)
-    tuned: Layer | None = None
+    trials: list[Settings] = field(default_factory=list)
+    tuned: Settings | None = None
     """The trial that won, whose values are now in `settings`."""
 
     @property
@@ -67,7 +67,7 @@ class Variant:
 class Study:
     """The first variant is the baseline."""
 
-    shared: Layer
+    shared: Settings
     variants: list[Variant]
     seeds: int
     frames: int
@@ -141,7 +141,7 @@ def _read_variant(saved: dict[str, Any], out: Path) -> Variant:
     return replace(Variant(**saved), settings=settings, ranges=ranges)
 
 
-def _placeless(layer: Layer) -> Layer:
+def _placeless(layer: Settings) -> Settings:
     return {name: placeless(value) for name, value in layer.items()}
 
 

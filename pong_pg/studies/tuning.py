@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from pong_pg.settings.values import Layer
+from pong_pg.settings.values import Settings
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.ranges import with_values
 from pong_pg.studies.results import read_run
@@ -53,7 +53,7 @@ def _with_winner(variant: Variant, scores: list[float | None], out: Path) -> Var
     return replace(variant, tuned=best, settings=with_values(variant.settings, best))
 
 
-def _ask(variant: Variant, scores: list[float | None], count: int, spread: bool) -> list[Layer]:
+def _ask(variant: Variant, scores: list[float | None], count: int, spread: bool) -> list[Settings]:
     """Early rounds are `spread` evenly, alike for all variants. The rest follow the scores."""
     import optuna
     from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pong_pg.runs.code import uses_own_code
-from pong_pg.runs.config import Config
-from pong_pg.runs.run import start
 from pong_pg.studies.job import Failure, carry_out, outcome_of, record_failure
 from pong_pg.studies.study import PlannedRun
 from pong_pg.support.errors import MachineError
-from pong_pg.support.pool import WorkerPool
+from pong_pg.support.workers import WorkerPool
+from pong_pg.training.code import uses_own_code
+from pong_pg.training.config import Config
+from pong_pg.training.run import start
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 2

@@ -12,7 +12,7 @@ import numpy as np
 
 from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.files import replacing
-from pong_pg.support.pulse import beat
+from pong_pg.support.heartbeat import beat
 
 # A GIF counts time in hundredths of a second, which 20 frames a second divide exactly.
 MAX_FPS = {".mp4": 34, ".gif": 20}

@@ -1,1 +1,1 @@
-"""The loop and its collector. Nothing here touches a file or prints."""
+"""A training run from start to finish: its settings, its loop and its folder."""

@@ -7,8 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import files_under, write_tree
-from pong_pg.usercode.local import local_modules
-from pong_pg.usercode.references import code_cells, source_of, split_reference
+from pong_pg.usercode.references import code_cells, local_modules, source_of, split_reference
 
 ORIGIN = "origin.txt"  # marks a copy, and names the folder that it was made from
 _COPY = re.compile(r"[\\/]code[\\/]([0-9a-f]{12})[\\/]([^\\/]+):(\w+)$")

@@ -11,8 +11,8 @@ from pong_pg.algorithms import trpo
 from pong_pg.games.vector import GymEnvs
 from pong_pg.maths.distributions import Gaussian
 from pong_pg.maths.schedules import Progress
-from pong_pg.runs.assembly import assemble, open_trainer
-from pong_pg.runs.folder import RunFolder
+from pong_pg.training.folder import RunFolder
+from pong_pg.training.setup import assemble, open_trainer
 from tests import probes
 from tests.helpers import ALGORITHMS, NO_CLOSING, TINY, flatten
 

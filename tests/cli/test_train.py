@@ -12,7 +12,7 @@ from benchmarks.kills import outcome
 from pong_pg import Config
 from pong_pg.cli.flags import Parser
 from pong_pg.cli.progress import TrainingProgress
-from pong_pg.runs.folder import RunFolder
+from pong_pg.training.folder import RunFolder
 from tests.helpers import ROOT, TINY, flags, read_video
 
 EXAMPLES = ROOT / "examples"

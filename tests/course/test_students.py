@@ -9,8 +9,8 @@ from torch import nn
 
 import pong_pg
 from pong_pg import pong_utils
-from pong_pg.agents.files import open_policy
 from pong_pg.course.readers import load_course_policy
+from pong_pg.playing.policy_file import open_policy
 from tests.helpers import DATA, TINY, flags
 
 STUDENT = (DATA / "student.txt").read_text()

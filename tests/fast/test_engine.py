@@ -10,9 +10,8 @@ from benchmarks.exactness import EnginesDiffer, check_play, games_for
 from benchmarks.sweep import UP, Placing, placings, sweep
 from pong_pg.fast import envs as engines
 from pong_pg.fast.engine import console, consoles
-from pong_pg.fast.engine.decoder import Instruction
-from pong_pg.fast.engine.translator import Program, translated
-from pong_pg.games.emulation.ale import open_ale
+from pong_pg.fast.engine.translator import Instruction, Program, translated
+from pong_pg.games.consoles import open_ale
 from pong_pg.games.pong import Pong
 
 

@@ -7,20 +7,20 @@ import torch
 
 import pong_pg
 from pong_pg import Config
-from pong_pg.fast import envs as engines, rollout, twins
+from pong_pg.fast import envs as engines, twins
+from pong_pg.fast.correlation import rollout
 from pong_pg.fast.orthogonal import Orthogonaliser
-from pong_pg.fast.team import Team
+from pong_pg.fast.threads import ThreadPool
 from pong_pg.fast.twins import accelerate
-from pong_pg.games.emulation import envs as atari
-from pong_pg.games.spans import LONGEST
+from pong_pg.games import envs as atari
+from pong_pg.games.screens import LONGEST
 from pong_pg.maths.distributions import Categorical
 from pong_pg.maths.orthogonal import orthogonalise
 from pong_pg.maths.trust_region import fisher_product
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
-from pong_pg.runs.assembly import open_trainer
-from pong_pg.training.collector import Collector
-from pong_pg.training.compiled import CompiledCollector
+from pong_pg.rollouts.collector import Collector, CompiledCollector
+from pong_pg.training.setup import open_trainer
 from tests.helpers import TINY, assert_same, flatten
 
 
@@ -92,7 +92,7 @@ def test_the_compiled_orthogonaliser_equals_the_plain_one():
     matrices = [torch.randn(201, 64), torch.randn(37, 64), low_rank, torch.zeros(64, 64)]
     expected = list(map(orthogonalise, matrices))
     assert torch.linalg.svdvals(expected[0]).numpy() == pytest.approx(1, abs=0.35)
-    Orthogonaliser(Team(2))(matrices)
+    Orthogonaliser(ThreadPool(2))(matrices)
     torch.testing.assert_close(matrices, expected, rtol=0, atol=3e-3)
 
 

@@ -4,12 +4,12 @@ import torch
 from ale_py.roms import get_rom_path
 
 import pong_pg
-from pong_pg.agents.files import open_policy
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.check import GAME_RAM
 from pong_pg.fast.engine.court import LEFT, RIGHT, SIDES, Court
 from pong_pg.fast.envs import checked_start
 from pong_pg.games.screens import pong_screen
+from pong_pg.playing.policy_file import open_policy
 from tests.helpers import TINY, Stop, stop_after
 
 ALE_ACTIONS = np.array([0, 1, 3, 4, 11, 12], np.int32)

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import pong_pg
+from pong_pg.games import envs as atari
 from pong_pg.games.atari import AtariGame
-from pong_pg.games.emulation import envs as atari
-from pong_pg.games.emulation.ale import open_ale
-from pong_pg.games.emulation.ids import parse_atari_id
-from pong_pg.games.emulation.plans import IDLE, draw_stuck, hold, make_sticky
+from pong_pg.games.consoles import IDLE, draw_stuck, hold, make_sticky, open_ale
 from pong_pg.games.pong import Pong
+from pong_pg.games.rules import parse_atari_id
 from pong_pg.games.screens import AGENT, BALL, OPPONENT, pong_screen, pong_screen_from_palette
 from pong_pg.networks.network import Spaces
 
@@ -123,7 +122,7 @@ def test_stickiness_is_drawn_for_each_frame():
     plans = hold(np.full(games, 3, np.int8), np.full(games, 4))
     envs = pong_pg.make_vec(1, sticky=0.25)
     envs.reset(seed=0)
-    ahead = envs.draw_luck(games)
+    ahead = envs.draw_ahead(games)
     for stuck in (draw_stuck(plans, 0.25, np.random.default_rng(0)), ahead.stuck[:, 0]):
         sticky = make_sticky(plans, np.full(games, 4, np.int8), stuck)
         assert (sticky == 4).mean(0) == pytest.approx(0.25 ** np.arange(1, 5), abs=0.01)

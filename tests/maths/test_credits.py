@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pong_pg.maths.credits import grpo, rloo, total
+from pong_pg.maths.advantages import grpo, rloo, total
 
 # Three envs. The first one's episode ends after two steps.
 REWARDS = torch.tensor([[1.0, 0, 0], [2, 0, 3], [4, 6, 0]])

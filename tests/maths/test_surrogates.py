@@ -6,13 +6,13 @@ import torch
 
 from pong_pg import Config
 from pong_pg.course.surrogates import FORMS
-from pong_pg.learning.credit import Credit
-from pong_pg.learning.rollout import Batch, Rollout
 from pong_pg.maths.distributions import Categorical, Gaussian
 from pong_pg.maths.objectives import OBJECTIVES, adapt_kl_weight
 from pong_pg.maths.schedules import Progress, scheduled
-from pong_pg.runs.assembly import make_surrogate
+from pong_pg.rollouts.credit import Credit
+from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.parts import take
+from pong_pg.training.setup import make_surrogate
 from tests.helpers import COURSE_VALUES
 
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from pong_pg import Config, InputError
-from pong_pg.runs.config import FIELDS, overlay, read_config, read_settings
-from pong_pg.runs.folder import RunFolder
 from pong_pg.settings.files import format_config, read_config_file
 from pong_pg.settings.values import flag
+from pong_pg.training.config import FIELDS, overlay, read_config, read_settings
+from pong_pg.training.folder import RunFolder
 from tests.helpers import ALGORITHMS
 
 CLEAN = 'algo = "vpg"\nsteps = 2000000\nnum_envs = 8\nvideo = false\n'

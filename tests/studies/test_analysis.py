@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from pong_pg import Config
-from pong_pg.runs.folder import RunFolder
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.bands import band_of
 from pong_pg.studies.results import read_run
 from pong_pg.studies.study import PlannedRun
+from pong_pg.training.folder import RunFolder
 
 LOW, HIGH = [1, 2, 3, 4, 5], [11, 12, 13, 14, 15]
 

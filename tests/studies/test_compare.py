@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 from pong_pg import Config
-from pong_pg.runs.folder import RunFolder
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.report import write_report
 from pong_pg.studies.results import find_runs, read_run
-from pong_pg.support.pool import WorkerPool
+from pong_pg.support.workers import WorkerPool
+from pong_pg.training.folder import RunFolder
 from tests.helpers import ROOT, wait_until
 
 QUICK = ["--env", "CartPole-v1", "--steps", 256, "--num-envs", 2, "--rollout-steps", 64]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pong_pg.support.pool import WorkerPool
+from pong_pg.support.workers import WorkerPool
 from tests.helpers import write
 
 SMALL = "--env CartPole-v1 --steps 64 --num-envs 2 --rollout-steps 8 --epochs 1 --eval-games 4"

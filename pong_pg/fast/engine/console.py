@@ -8,8 +8,7 @@ from ale_py.roms import get_rom_path
 
 from pong_pg.fast.compiler import helper, wide
 from pong_pg.fast.engine import display
-from pong_pg.fast.engine.decoder import Instruction
-from pong_pg.fast.engine.translator import Program, translated
+from pong_pg.fast.engine.translator import Instruction, Program, translated
 
 ROM_MD5 = "60e0ea3cbe0913d39803477945e9e5ec"
 ROM_ORIGIN = 0xF000

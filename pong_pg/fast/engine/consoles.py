@@ -1,4 +1,7 @@
-"""Many fast consoles, shared between threads, that paint their screens."""
+"""Many fast consoles, shared between threads, that paint their screens.
+
+Many two-player games, as pairs of envs. The even one has the right paddle.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +11,9 @@ import numpy as np
 from pong_pg.fast.compiler import Array, helper, kernel, wide
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.display import CENTRED_RESISTANCE
-from pong_pg.fast.team import Job, Team, first_part, next_part
-from pong_pg.games.emulation.plans import IDLE
-from pong_pg.games.spans import SPAN_FIELDS
+from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
+from pong_pg.games.consoles import IDLE
+from pong_pg.games.screens import SPAN_FIELDS
 
 # Waking a thread costs about as much as stepping this many games.
 GAMES_IN_A_PART = 64
@@ -28,7 +31,7 @@ class FastConsoles:
         self.states = np.tile(self.start, (count, 1))
         self.resistances = np.full(count, CENTRED_RESISTANCE, np.int64)
         self._spans = np.zeros((count, SPAN_FIELDS), np.int8)
-        self._team = Team(threads)
+        self._pool = ThreadPool(threads)
 
     def restart(self, which: Array) -> None:
         self.states[which] = self.start
@@ -38,7 +41,7 @@ class FastConsoles:
         rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
         flat_stacks = stacks.reshape(*stacks.shape[:2], -1)
         arrays = (self.states, self.resistances, self._spans), plans, (flat_stacks, rewards, over)
-        self._team.run(self._kernel(), -(-len(plans) // GAMES_IN_A_PART), *arrays)
+        self._pool.run(self._kernel(), -(-len(plans) // GAMES_IN_A_PART), *arrays)
         return rewards, over
 
     def _kernel(self) -> Any:
@@ -55,7 +58,7 @@ class FastConsoles:
         self.resistances[:] = state["resistances"]
 
     def close(self) -> None:
-        self._team.close()
+        self._pool.close()
 
 
 @kernel
@@ -91,3 +94,44 @@ def show(memory: Array, spans: Array, stack: Array, mirrored: bool) -> None:
         newest[pixel] = 0
     display.find_spans(memory, spans, mirrored)
     display.paint(spans, newest)
+
+
+class PairedConsoles(FastConsoles):
+    """A pair's plans must be equally long. Its game is in the even env's state."""
+
+    def __init__(self, start_ram: Array, count: int, threads: int) -> None:
+        super().__init__(start_ram, count, threads)
+        self.start[list(console.TWO_PLAYERS)] = list(console.TWO_PLAYERS.values())
+
+    def _kernel(self) -> Any:
+        return _play_pairs
+
+
+@kernel
+def _play_pairs(
+    job: Job, consoles: tuple[Array, ...], plans: Array, results: tuple[Array, ...]
+) -> None:
+    (states, knobs, spans), (stacks, rewards, over) = consoles, results
+    part = first_part(job)
+    while part >= 0:
+        for right in range(
+            part * GAMES_IN_A_PART, min((part + 1) * GAMES_IN_A_PART, len(plans)), 2
+        ):
+            if plans[right, 0] == IDLE:
+                continue
+            memory, left = states[right], right + 1
+            lead = console.lead(memory)
+            for frame in range(plans.shape[1]):
+                if plans[right, frame] == IDLE or console.is_over(memory):
+                    break
+                serving, pressed = memory[console.SERVE_TIMER] != 0, 0  # the serve is automatic
+                for env, button in ((left, console.OPPONENT_BUTTON), (right, console.AGENT_BUTTON)):
+                    action = wide(plans[env, frame])
+                    knobs[env] = console.turned(knobs[env], action)
+                    pressed += button * (console.FIRES[action] | serving)
+                console.run_controllers(memory, knobs[left], knobs[right], pressed)
+            rewards[right], rewards[left] = console.lead(memory) - lead, lead - console.lead(memory)
+            for env in (left, right):
+                over[env] = console.is_over(memory)
+                show(memory, spans[env], stacks[env], env == left)
+        part = next_part(job)

@@ -10,7 +10,7 @@ Here `line` counts scanlines from the top of the upper wall: pass k begins line 
 import numpy as np
 
 from pong_pg.fast.compiler import helper, wide
-from pong_pg.games import spans
+from pong_pg.games import screens
 from pong_pg.games.screens import AGENT, BALL, OPPONENT, PONG_SIZE
 
 # The game's variables.
@@ -66,14 +66,14 @@ def run_field(memory: np.ndarray, opponent_resistance: int, agent_resistance: in
 
 @helper
 def find_spans(memory: np.ndarray, found: np.ndarray, mirrored: bool) -> None:
-    """Fill `found` as `spans.spans_of` would from the last frame's screen.
+    """Fill `found` as `screens.spans_of` would from the last frame's screen.
 
     `mirrored` is the screen of a player on the left, to whom the paddles have changed places.
     """
     # Rows are passes, less those of the wall. The opponent is decided a pass ahead of its line.
     for profile, y, shape in (
-        (spans.AGENT_Y + mirrored, memory[AGENT_Y], memory[AGENT_SHAPE]),
-        (spans.OPPONENT_Y - mirrored, memory[OPPONENT_Y], memory[OPPONENT_SHAPE]),
+        (screens.AGENT_Y + mirrored, memory[AGENT_Y], memory[AGENT_SHAPE]),
+        (screens.OPPONENT_Y - mirrored, memory[OPPONENT_Y], memory[OPPONENT_SHAPE]),
     ):
         if shape != PADDLE_SHAPE:
             raise RuntimeError("a paddle has a shape that the fast engine does not know")
@@ -87,9 +87,9 @@ def find_spans(memory: np.ndarray, found: np.ndarray, mirrored: bool) -> None:
         if _ball_shows(memory, line, column):
             bottom = (line - FIELD_TOP) // 2 + 1
             top = min(top, bottom - 1)
-    _set_span(found, spans.BALL_Y, top, bottom)
+    _set_span(found, screens.BALL_Y, top, bottom)
     place = (159 - column if mirrored else column) // 2
-    _set_span(found, spans.BALL_X, place, place + (bottom > 0))
+    _set_span(found, screens.BALL_X, place, place + (bottom > 0))
 
 
 @helper
@@ -101,9 +101,9 @@ def _set_span(found: np.ndarray, profile: int, start: int, end: int) -> None:
 def paint(found: np.ndarray, screen: np.ndarray) -> None:
     """Paint spans on a blank, flat screen, as `screens.pong_screen` gives it."""
     for profile, left, width, grey in (
-        (spans.OPPONENT_Y, OPPONENT_X // 2, PADDLE_WIDTH // 2, OPPONENT),
-        (spans.AGENT_Y, AGENT_X // 2, PADDLE_WIDTH // 2, AGENT),
-        (spans.BALL_Y, wide(found[2 * spans.BALL_X]), 1, BALL),
+        (screens.OPPONENT_Y, OPPONENT_X // 2, PADDLE_WIDTH // 2, OPPONENT),
+        (screens.AGENT_Y, AGENT_X // 2, PADDLE_WIDTH // 2, AGENT),
+        (screens.BALL_Y, wide(found[2 * screens.BALL_X]), 1, BALL),
     ):
         top = wide(found[2 * profile])
         for row in range(top, top + found[2 * profile + 1]):

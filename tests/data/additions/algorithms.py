@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pong_pg.learning.algorithm import Algorithm
+from pong_pg.algorithms.base import Algorithm
 from pong_pg.settings.parts import when
 from pong_pg.settings.values import setting
 

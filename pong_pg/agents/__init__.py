@@ -1,1 +1,0 @@
-"""Playing a saved policy: the agent, scores of whole games, and videos."""

@@ -1,0 +1,1 @@
+"""The compiled twin of the correlation network, and of its rollouts."""

@@ -1,1 +1,0 @@
-"""What Atari games share: their ids, the emulator, and the rules laid over it."""

@@ -1,0 +1,1 @@
+"""Experience: collecting it from the envs, and giving each action its credit."""

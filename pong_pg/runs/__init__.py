@@ -1,1 +1,0 @@
-"""Training runs: the loop, its folder, checkpoints, and what a run makes at its end."""

@@ -1,0 +1,159 @@
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import pong_pg
+from pong_pg.games.episode import Episode, EpisodeId
+from pong_pg.playing.policy_file import open_policy
+from pong_pg.playing.recording import Showing
+from pong_pg.playing.scoring import play_games
+from pong_pg.playing.window import Window
+from tests.helpers import ROOT, TINY, read_video, wait_until
+
+
+def test_the_shipped_agent_wins_on_stock_gymnasium():
+    agent, env = pong_pg.load(seed=0), gymnasium.make("ale_py:ALE/Pong-v5")
+    agent.reset()
+    observation, lead = env.reset(seed=0)[0], 0
+    for _ in range(1600):
+        observation, reward, *_ = env.step(agent.act(observation))
+        lead += reward
+    assert lead > 0  # random play would have lost the game by now
+    with pytest.raises(ValueError, match="RGB frame"):
+        agent.act(np.zeros((84, 84)))
+
+
+def test_on_single_frames_the_agent_holds_its_action(tiny_run):
+    agent, frame = pong_pg.load(tiny_run, seed=0, env_frame_skip=1), np.zeros((210, 160, 3), "u1")
+    actions = np.array([agent.act(frame) for _ in range(80)]).reshape(20, 4)
+    assert (actions == actions[:, :1]).all()
+    assert set(actions[:, 0]) == set(range(6))
+
+
+def test_a_game_is_the_same_on_any_worker_and_on_video(tiny_run):
+    saved, games = open_policy(tiny_run), [EpisodeId(3, number, 0.25) for number in range(2)]
+    scores = play_games(saved, games, workers=2)
+    showings = [Showing(saved, game) for game in games]
+    lengths = [sum(1 for _ in showing) for showing in showings]
+    assert [showing.episode.score for showing in showings] == scores
+    assert lengths[0] != lengths[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "fps", "width"), [("a.gif", [], 20, 480), ("-é b.mp4", ["--panel"], 30, 760)]
+)
+def test_json_and_videos_at_real_speed(tiny_run, cli, name, extra, fps, width):
+    status, out, _ = cli("play", tiny_run, "--json", f"--video={name}", "--seconds", 2, *extra)
+    assert status == 0
+    assert json.loads(out)["mean"] == json.loads(out)["scores"][0] < -15
+    frames, rate = read_video(Path(name).resolve())
+    assert (len(frames), round(rate), frames[0].shape[1]) == (2 * fps, fps, width)
+    assert (frames[0] != frames[-1]).any()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["missing", ".", "--games 0", "--sticky nan", "--video a.avi", "--video no/a.mp4", "--panel"],
+)
+def test_bad_input_exits_2(cli, arguments):
+    status, out, err = cli("play", *arguments.split())
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_live_without_a_display_says_so(cli, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+    status, _, err = cli("play", "--live")
+    assert status == 2
+    assert "needs a display" in err
+
+
+@pytest.mark.parametrize(("extra", "title"), [([], "Arcade Learning"), (["--panel"], "pong_pg")])
+def test_live_opens_a_window_without_library_noise(display, extra, title):
+    command = [sys.executable, ROOT / "play.py", "--live", *extra]
+    game = subprocess.Popen(command, env=display, stderr=subprocess.PIPE, text=True)
+
+    def shown():
+        assert game.poll() is None
+        tree = subprocess.run(["xwininfo", "-root", "-tree"], env=display, capture_output=True)
+        return title.encode() in tree.stdout
+
+    try:
+        wait_until(shown)
+        time.sleep(0.5)  # the sound opens after the window
+    finally:
+        game.terminate()
+        said = game.communicate()[1]
+    assert "ALSA" not in said
+    assert game.returncode == 143
+
+
+def test_the_window_outlives_an_env_that_shuts_pygame(cli, monkeypatch, no_curve):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("DISPLAY", "unused")
+    shown = Window.show
+    monkeypatch.setattr(Window, "show", lambda self, pictures, _: shown(self, pictures, 1e3, "Hi"))
+    run = pong_pg.train(TINY | {"env": "CartPole-v1", "steps": 64}).out
+    result = json.loads(cli("play", run, "--live", "--panel", "--games=2", "--json").out)
+    assert result["scores"] == json.loads(cli("play", run, "--games=2", "--json").out)["scores"]
+
+
+@contextlib.contextmanager
+def doubles():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        doubles,
+        torch.inference_mode,
+        torch.no_grad,
+        lambda: torch.autocast("cpu"),
+        lambda: torch.device("meta"),
+    ],
+)
+def test_the_callers_torch_mode_changes_nothing(mode, no_curve):
+    def actions():
+        run = pong_pg.train(TINY | {"steps": 64, "network": "pong"}).out
+        agents = pong_pg.load(run, seed=0), pong_pg.load(seed=0)
+        return [agent.act(np.zeros((210, 160, 3), "u1")) for agent in agents for _ in range(20)]
+
+    with mode():
+        inside = actions()
+    assert inside == actions()
+
+
+def test_json_stays_json_whatever_a_library_prints(cli, monkeypatch, tiny_run):
+    from ale_py import roms
+
+    monkeypatch.setenv("ALE_ROMS_DIR", str(Path(roms.__file__).parent))
+    assert json.loads(cli("play", tiny_run, "--json", "--games=1").out)["mean"] < -15
+
+
+def test_a_gif_is_small(cli, tiny_run):
+    assert cli("play", tiny_run, "--video=a.gif", "--seconds=3").status == 0
+    assert Path("a.gif").stat().st_size < 100_000
+
+
+def test_a_game_that_is_never_served_ends(monkeypatch, caplog):
+    monkeypatch.setattr("pong_pg.games.episode.STALLED_FRAMES", 400)
+    episode = Episode(pong_pg.Config(env="ALE/Breakout-v5").game, EpisodeId(0, 0))
+    for _ in range(100):
+        assert not episode.over
+        episode.step(0)
+    assert episode.over
+    assert "no reward" in caplog.text
