@@ -1,19 +1,13 @@
-"""The compare command, and the same as a Python function.
-
-`compare --check`: one function's findings in full, or a table for a class.
-"""
+"""The compare command, and the same as a Python function."""
 
 import argparse
 import os
-import sys
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pong_pg.checks.findings import EXERCISES
-from pong_pg.checks.verdict import TIME_LIMIT, Checked, check_all
+from pong_pg.checks.marking import EXERCISES, run_checks
 from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.progress import StudyProgress, progress_display
 from pong_pg.cli.streams import only_json
@@ -96,7 +90,8 @@ def run(arguments: Sequence[str]) -> int:
     asked = {name: value for name, value in asked.items() if value is not None}
     with only_json(options.json) as emit:
         if options.check:
-            return run_checks(options, _settings_to_check(options, asked), emit)
+            settings = _settings_to_check(options, asked)
+            return run_checks(options.check, settings, options.expect, options.patience, emit)
         if options.expect:
             raise InputError("--expect is for marking. Add --check, with files or a folder.")
         result = _study(options, asked, command("compare", *arguments))
@@ -128,52 +123,3 @@ def _settings_to_check(options: argparse.Namespace, asked: dict[str, Any]) -> di
     if options.paths or options.config or asked.keys() & {*KEYS}:
         raise InputError("--check is not a study. Name every function after it.")
     return {name: asked[name] for name in asked.keys() - {"out", "workers"}}
-
-
-WIDTH, WIDEST_NAME = 120, 48
-
-
-def run_checks(
-    options: argparse.Namespace, settings: dict[str, Any], emit: Callable[[Any], None]
-) -> int:
-    """Exit status 1 if a function is wrong, and 2 if one cannot be loaded."""
-    limit = options.patience or TIME_LIMIT
-    results = list(check_all(options.check, settings, limit, options.expect))
-    for one in results:
-        if len(results) == 1 or one.name in options.check:  # and not just one of a folder's
-            said = f"error: {one.error}" if one.error else f"{one}\n"
-            print("\n".join(map(_plain, said.split("\n"))), file=sys.stderr if one.error else None)
-    if len(results) > 1:
-        print(_table(results))
-    emit(list(map(_as_dict, results)))
-    return max(2 if one.error else int(not one.sound) for one in results)
-
-
-def _as_dict(one: Checked) -> dict[str, Any]:
-    findings = [finding._asdict() for finding in one.findings]
-    return dict(name=one.name, sound=one.sound, findings=findings, error=one.error)
-
-
-def _table(results: Sequence[Checked]) -> str:
-    room = min(max(len(one.name) for one in results), WIDEST_NAME) + 2
-    lines = [f"{'Function':<{room}}{'Mark':<9}Findings"]
-    for one in results:
-        mark = "no mark" if one.error else "sound" if one.sound else "WRONG"
-        start = f"{_plain(one.name) + '  ':<{room}}{mark:<9}"
-        for remark in _remarks(one):
-            indents = {"initial_indent": start, "subsequent_indent": " " * (room + 11)}
-            lines += textwrap.wrap(_plain(remark), WIDTH, **indents) or [start.rstrip()]  # type: ignore[arg-type]
-            start = " " * (room + 9)
-    sound = sum(one.sound for one in results)
-    return "\n".join([*lines, "", f"{sound} of {len(results)} are sound."])
-
-
-def _remarks(one: Checked) -> list[str]:
-    wrong = [f"{topic}: {text}" for level, topic, text in one.findings if level == "wrong"]
-    noted = ", ".join({topic: None for level, topic, _ in one.findings if level == "note"})
-    return [one.error] if one.error else wrong or [noted and f"notes on {noted}"]
-
-
-def _plain(text: str) -> str:
-    """A submission's name or error must not be able to redraw other people's rows."""
-    return "".join(character if character.isprintable() else "?" for character in text)
