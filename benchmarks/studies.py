@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import ROOT, header, measure, peer_seconds, row, workspace
-from pong_pg.studies.sequential import BATCH, LOOKS, decide_in_batches
+from pong_pg.studies.statistics import BATCH, LOOKS, decide_in_batches
 
 PARTS = ("verdict", "cores", "memory", "false-wins")
 SHORT_RUNS = (

@@ -11,9 +11,8 @@ from pong_pg.checks.marking import EXERCISES, run_checks
 from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.progress import StudyProgress, progress_display
 from pong_pg.cli.streams import only_json
-from pong_pg.studies.conduct import conduct, report_on
-from pong_pg.studies.outcome import StudyResult
 from pong_pg.studies.request import KEYS, Request, make_request, read_entries, read_study_file
+from pong_pg.studies.run import StudyResult, report_on, run_study
 from pong_pg.support.errors import InputError
 from pong_pg.support.interrupts import Interrupted
 from pong_pg.support.shell import command
@@ -45,7 +44,7 @@ def compare(
     layers.append(read_entries({k: v for k, v in settings.items() if v is not None}))
     where = dict(command="pong_pg.compare(...), in Python", cluster=cluster, patience=patience)
     request = make_request(*layers, **where)
-    return conduct(request, lambda *_: lambda *_: None) if quiet else _watched(request)
+    return run_study(request, lambda *_: lambda *_: None) if quiet else _watched(request)
 
 
 def _parser() -> Parser:
@@ -116,7 +115,7 @@ def _study(options: argparse.Namespace, asked: dict[str, Any], again: str) -> St
 
 def _watched(request: Request) -> StudyResult:
     with progress_display() as show:
-        return conduct(request, partial(StudyProgress, show))
+        return run_study(request, partial(StudyProgress, show))
 
 
 def _settings_to_check(options: argparse.Namespace, asked: dict[str, Any]) -> dict[str, Any]:

@@ -13,14 +13,14 @@ from pong_pg.settings.values import Settings, flag
 from pong_pg.studies import statistics
 from pong_pg.studies.comparison import Comparison
 from pong_pg.studies.results import MILESTONES, RunResult, differing_settings
-from pong_pg.studies.sequential import (
+from pong_pg.studies.statistics import (
+    ALPHA,
     POCOCK_LEVEL,
     Decision,
     decide_in_batches,
     decide_once,
     present,
 )
-from pong_pg.studies.statistics import ALPHA
 from pong_pg.studies.study import Study
 
 _PROTOCOL = Game.settings().keys() - {"frame_stack", "actions"}

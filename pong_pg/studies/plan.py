@@ -6,10 +6,17 @@ from pathlib import Path
 
 from pong_pg.fast.envs import numba_obstacle
 from pong_pg.settings.values import Settings, flag
-from pong_pg.studies.ranges import Range, with_values
 from pong_pg.studies.request import AUTO, Request, check_size
-from pong_pg.studies.sequential import BATCH, LOOKS
-from pong_pg.studies.study import SEEDS_IN_A_TRIAL, Study, Variant, digest, folder_name
+from pong_pg.studies.statistics import BATCH, LOOKS
+from pong_pg.studies.study import (
+    SEEDS_IN_A_TRIAL,
+    Range,
+    Study,
+    Variant,
+    digest,
+    folder_name,
+    with_values,
+)
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import anchored, code_references, identified
 from pong_pg.training.config import FIELDS, Config, overlay

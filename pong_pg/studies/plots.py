@@ -12,9 +12,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
 from pong_pg.studies.analysis import Analysis, Group
-from pong_pg.studies.bands import Band, band_of
-from pong_pg.studies.shapes import RATIOS
-from pong_pg.studies.statistics import mean_estimate
+from pong_pg.studies.illustrations import RATIOS
+from pong_pg.studies.statistics import Band, band_of, mean_estimate
 
 FEW, MOST = 4, 40  # with more than a few variants, each gets a panel; past the most, none does
 TITLES = NOISE | {

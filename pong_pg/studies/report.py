@@ -12,10 +12,9 @@ from jinja2 import Environment, StrictUndefined
 
 from pong_pg.settings.values import flag
 from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.clips import Clip, record_clip
+from pong_pg.studies.illustrations import Clip, objective_shape, record_clip
 from pong_pg.studies.plots import MOST, draw_all
 from pong_pg.studies.results import differing_settings
-from pong_pg.studies.shapes import objective_shape
 from pong_pg.support.errors import optional
 from pong_pg.support.files import write_whole
 from pong_pg.support.workers import WorkerPool

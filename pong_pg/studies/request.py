@@ -9,8 +9,7 @@ from typing import Any
 
 from pong_pg.settings.files import read_config_file
 from pong_pg.settings.values import Settings, canonical, is_one_line, read_number
-from pong_pg.studies.ranges import Range, name_in, read_ranges, with_values
-from pong_pg.studies.study import load_study
+from pong_pg.studies.study import Range, load_study, name_in, read_ranges, with_values
 from pong_pg.support.errors import InputError
 from pong_pg.support.workers import PATIENCE
 from pong_pg.training.code import relocated

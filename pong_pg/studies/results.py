@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.studies.job import read_failure
+from pong_pg.studies.execute import read_failure
 from pong_pg.studies.study import PlannedRun, load_study
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import NewerFormat

@@ -1,4 +1,4 @@
-"""Statistics that hold with few seeds: t intervals, a permutation test, and Holm's correction."""
+"""Intervals and tests that hold with few seeds."""
 
 import math
 from collections.abc import Sequence
@@ -104,3 +104,74 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, i in enumerate(np.argsort(p_values)):
         adjusted[i] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[i]))
     return adjusted
+
+
+BATCH, LOOKS, POCOCK_LEVEL = 5, 5, 0.0158
+Scores = Sequence[float | None]
+"""By seed, in order. None is a run that the machine lost."""
+
+
+class Decision(NamedTuple):
+    p: float | None
+    """Corrected for the other comparisons and looks, so that ALPHA decides. None without scores."""
+    seeds: int
+    """How many of each side's first seeds it rests on."""
+    wants_more: bool = False
+
+
+def decide_once(baseline: Scores, others: Sequence[Scores]) -> list[Decision]:
+    base, known = present(baseline), {i: present(one) for i, one in enumerate(others)}
+    raw = {i: permutation_p(scores, base) for i, scores in known.items() if scores and base}
+    corrected = dict(zip(raw, holm(list(raw.values())), strict=True))
+    return [
+        Decision(corrected.get(i), max(len(one), len(baseline))) for i, one in enumerate(others)
+    ]
+
+
+def decide_in_batches(baseline: Scores, others: Sequence[Scores]) -> list[Decision]:
+    """A variant that is decided takes no further part."""
+    tests = [Decision(None, 0, wants_more=True)] * len(others)
+    for seeds in range(BATCH, BATCH * LOOKS + 1, BATCH):
+        undecided = [i for i, test in enumerate(tests) if test.wants_more]
+        if any(len(side) < seeds for side in (baseline, *(others[i] for i in undecided))):
+            break
+        looks = decide_once(baseline[:seeds], [others[i][:seeds] for i in undecided])
+        for i, look in zip(undecided, looks, strict=True):
+            p = None if look.p is None else min(1.0, look.p * ALPHA / POCOCK_LEVEL)
+            tests[i] = Decision(p, seeds, p is not None and p > ALPHA and seeds < BATCH * LOOKS)
+    return tests
+
+
+def present(scores: Scores) -> list[float]:
+    return [score for score in scores if score is not None]
+
+
+POINTS = 60
+
+
+class Band(NamedTuple):
+    x: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    seen: tuple[float, float]
+    """The lowest and highest value of any seed."""
+
+
+def band_of(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> Band | None:
+    """At each point, of the seeds that reach it, so that one short run cannot erase the rest."""
+    seeds = [_thinned(x, y) for x, y in curves if np.isfinite(y).any()]
+    if not seeds:
+        return None
+    own_points = np.unique(np.concatenate([x for x, _ in seeds]))
+    grid = own_points[:: -(-len(own_points) // POINTS)]
+    table = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in seeds])
+    estimates = [mean_estimate(column[np.isfinite(column)].tolist()) for column in table.T]
+    mean, low, high = np.array(estimates, float).T
+    return Band(grid, mean, low, high, (np.nanmin(table), np.nanmax(table)))
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    known = np.flatnonzero(np.isfinite(y))
+    bins = np.array_split(known, min(len(known), POINTS))
+    return np.array([x[b].mean() for b in bins]), np.array([y[b].mean() for b in bins])

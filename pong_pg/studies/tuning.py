@@ -11,10 +11,9 @@ from statistics import fmean
 
 from pong_pg.settings.values import Settings
 from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.ranges import with_values
 from pong_pg.studies.results import read_run
-from pong_pg.studies.sequential import present
-from pong_pg.studies.study import Study, Variant
+from pong_pg.studies.statistics import present
+from pong_pg.studies.study import Study, Variant, with_values
 from pong_pg.support.errors import MachineError
 
 TRIALS_IN_A_ROUND = 4

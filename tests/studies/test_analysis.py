@@ -8,8 +8,8 @@ import pytest
 
 from pong_pg import Config
 from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.bands import band_of
 from pong_pg.studies.results import read_run
+from pong_pg.studies.statistics import band_of
 from pong_pg.studies.study import PlannedRun
 from pong_pg.training.folder import RunFolder
 

@@ -10,8 +10,8 @@ import pytest
 
 from pong_pg import InputError
 from pong_pg.studies.plan import plan_study
-from pong_pg.studies.ranges import Range, with_values
 from pong_pg.studies.request import make_request, read_entries, read_study_file
+from pong_pg.studies.study import Range, with_values
 from pong_pg.usercode.objects import _pickled, fingerprint
 from tests.helpers import write
 

@@ -6,8 +6,9 @@ from scipy import stats
 
 from benchmarks.studies import false_wins, skewed, two_peaked
 from pong_pg.studies import statistics
-from pong_pg.studies.sequential import decide_in_batches, decide_once
 from pong_pg.studies.statistics import (
+    decide_in_batches,
+    decide_once,
     difference_estimate,
     holm,
     iqm_estimate,

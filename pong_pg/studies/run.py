@@ -1,23 +1,29 @@
-"""A study from start to end: plan it, try its variants out, tune them, run them and report."""
+"""A study from start to end, and its result."""
 
 import contextlib
+import html
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.cluster import connect
-from pong_pg.studies.job import SLOW_IMPORTS, still_to_do, try_out
-from pong_pg.studies.outcome import StudyResult
+from pong_pg.studies.execute import (
+    SLOW_IMPORTS,
+    Executor,
+    OnProgress,
+    connect,
+    still_to_do,
+    try_out,
+)
 from pong_pg.studies.plan import plan_study
-from pong_pg.studies.ranges import with_values
 from pong_pg.studies.request import Request
-from pong_pg.studies.results import find_runs, read_run
-from pong_pg.studies.sequential import BATCH
-from pong_pg.studies.study import PlannedRun, Study, load_study
+from pong_pg.studies.results import RunResult, differing_settings, find_runs, read_run
+from pong_pg.studies.statistics import BATCH
+from pong_pg.studies.study import PlannedRun, Study, load_study, with_values
 from pong_pg.studies.tuning import next_round
-from pong_pg.studies.venue import OnProgress, Venue
 from pong_pg.support.errors import InputError, MachineError, RunError, require_extra
 from pong_pg.support.files import locked, visible_files
 from pong_pg.support.shell import command
@@ -25,12 +31,94 @@ from pong_pg.support.workers import WorkerPool, available_cores
 from pong_pg.training.code import keep_code, uses_own_code
 from pong_pg.training.folder import new_folder
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, repr=False)
+class StudyResult:
+    out: Path
+    _analysis: Analysis
+
+    @property
+    def comparisons(self) -> list[dict[str, Any]]:
+        """Each variant against the baseline, as `compare.py --json` prints it."""
+        return [comparison.as_dict() for comparison in self._analysis.comparisons]
+
+    @property
+    def has_scores(self) -> bool:
+        return any(group.finished for group in self._analysis.groups)
+
+    @property
+    def tuned(self) -> dict[str, dict[str, Any]]:
+        """The winning values of each variant that was tuned."""
+        return {group.name: group.tuned for group in self._analysis.groups if group.tuned}
+
+    @property
+    def runs(self) -> "DataFrame":
+        """A row for each run, with a column for each setting that varies."""
+        return _frame([label | run.figures for run, label in self._labelled()])
+
+    @property
+    def curves(self) -> "DataFrame":
+        """A row for each update of each run. A metric with a setting's name gets `_metric`."""
+        rows = []
+        for run, label in self._labelled():
+            names = [f"{name}_metric" if name in label else name for name in run.metrics]
+            updates = zip(*run.metrics.values(), strict=True)
+            rows += [label | dict(zip(names, cells, strict=True)) for cells in updates]
+        return _frame(rows)
+
+    @property
+    def trials(self) -> "DataFrame":
+        """A row for each run of the tuning, with the values that it tried."""
+        return _frame(self._analysis.trial_rows())
+
+    def as_dict(self) -> dict[str, Any]:
+        analysis, variants = self._analysis, []
+        for group in analysis.groups:
+            scores = analysis.scores(group)
+            means = dict(score=fmean(scores) if scores else None, area=group.area)
+            variants.append(dict(name=group.name, tuned=group.tuned, scores=scores) | means)
+        rest = dict(variants=variants, notes=list(analysis.warnings()), out=str(self.out))
+        return {"comparisons": self.comparisons} | rest
+
+    def __repr__(self) -> str:
+        analysis, table = self._analysis, self._analysis.table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+        notes = (f"Note: {text}" for text in analysis.warnings())
+        return "\n".join([*rows, "", *analysis.verdicts(), *analysis.differences(), *notes])
+
+    def _repr_html_(self) -> str:
+        """The report, in a frame, so that its styles stay out of the notebook's."""
+        page = html.escape((self.out / "report.html").read_text(encoding="utf-8"))
+        return f'<iframe srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
+
+    def _labelled(self) -> list[tuple[RunResult, dict[str, Any]]]:
+        groups = self._analysis.groups
+        varying = [n for n in differing_settings([g.essence for g in groups]) if n != "steps"]
+        tuned = {name: None for group in groups for name in group.tuned}
+        return [
+            (run, dict(variant=g.name, seed=run.seed) | tuned | settings | g.tuned)
+            for g in groups
+            for settings in [{n: g.essence[n] for n in (*varying, *tuned) if n in g.essence}]
+            for run in g.runs
+        ]
+
+
+def _frame(rows: list[dict[str, Any]]) -> "DataFrame":
+    import pandas  # slow to import, and the commands do without it
+
+    return pandas.DataFrame(rows)
+
+
 _FIGURES = ("scores", "curves", "tuning", "diagnostics", "own-metrics", "objectives")
 Watch = Callable[[str, int], OnProgress]
 """It is told what is about to begin, and how many runs that is."""
 
 
-def conduct(request: Request, watch: Watch) -> StudyResult:
+def run_study(request: Request, watch: Watch) -> StudyResult:
     earlier = load_study(request.out) if request.out else None
     study = plan_study(request, earlier)
     out = request.out or Path("studies", study.name)
@@ -47,15 +135,15 @@ def conduct(request: Request, watch: Watch) -> StudyResult:
         stack.callback(pool.close)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         study = _tried_out(study, out, scratch, pool, on_cpu=bool(request.cluster))
-        venue = Venue(pool)
+        executor = Executor(pool)
         if request.cluster:
-            venue = stack.enter_context(connect(request.cluster, request.patience))
+            executor = stack.enter_context(connect(request.cluster, request.patience))
         stack.enter_context(locked(out))
         stack.callback(pool.close)  # before the lock goes
         if load_study(out) != earlier:
             raise InputError(f"another command has just changed {out}. Run this one again.")
         study = _with_code_in(study, out, out, scratch).made_by(request.command)
-        study = _run_to_the_end(study, out, venue, watch)
+        study = _run_to_the_end(study, out, executor, watch)
         return _report(_analysis(study, out), out, "\n".join(study.commands), True, pool)
 
 
@@ -71,7 +159,7 @@ def report_on(places: list[Path], out: Path | None) -> StudyResult:
         return _report(analysis, out, command("compare", *places), False, pool)
 
 
-def _run_to_the_end(study: Study, out: Path, venue: Venue, watch: Watch) -> Study:
+def _run_to_the_end(study: Study, out: Path, executor: Executor, watch: Watch) -> Study:
     tried: set[Path] = set()
 
     def run(what: str, runs: list[PlannedRun]) -> None:
@@ -79,7 +167,7 @@ def _run_to_the_end(study: Study, out: Path, venue: Venue, watch: Watch) -> Stud
         waiting = [run for run in still_to_do(runs) if run.folder.path not in tried]
         tried.update(run.folder.path for run in waiting)
         news = f"{what}: {len(waiting)} runs to do, in {out}"
-        venue.run_all(waiting, out, watch(news, len(waiting)))
+        executor.run_all(waiting, out, watch(news, len(waiting)))
 
     while tuning := [variant for variant in study.variants if variant.is_being_tuned]:
         if runs := [run for variant in tuning for runs in variant.trial_runs(out) for run in runs]:
