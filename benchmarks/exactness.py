@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.sweep import placings, sweep
-from pong_pg.course.games import CoursePong
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.check import BALL_X, GAME_RAM
 from pong_pg.fast.engine.consoles import FastConsoles
@@ -124,7 +123,7 @@ def games_for(player: str) -> list[Pong]:
         return [replace(load_policy(SHIPPED_POLICY).game, sticky=sticky) for sticky in (0.25, 0.0)]
     options = product((0.0, 0.25), ("all", "three", "two"))
     rules = [Pong(sticky=sticky, actions=actions, frame_stack=1) for sticky, actions in options]
-    return [*rules, Pong("Pong-v4", actions="all"), CoursePong(actions="two", course_timing=True)]
+    return [*rules, Pong("Pong-v4", actions="all"), Pong(actions="two", course_timing=True)]
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ import torch
 
 import pong_pg
 from benchmarks.common import ROOT, workspace
-from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.choose import ALGORITHMS
 from pong_pg.training.folder import RunFolder
 
 KILLS_PER_RUN = 5
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng, kills = random.Random(options.seed), 0
-    cases = itertools.cycle(itertools.product(Algorithm.choices(), ("fast", "ale")))
+    cases = itertools.cycle(itertools.product(ALGORITHMS, ("fast", "ale")))
     with workspace(None) as folder:
         for number, (algo, engine) in enumerate(cases):
             if kills >= options.kills:

@@ -6,9 +6,9 @@ import imageio_ffmpeg
 import numpy as np
 import torch
 
-from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms import choose
 
-ALGORITHMS = Algorithm.choices()
+ALGORITHMS = list(choose.ALGORITHMS)
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 COURSE_VALUES = json.loads((DATA / "surrogate_values.json").read_bytes())

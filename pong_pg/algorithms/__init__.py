@@ -1,1 +1,1 @@
-"""One file for each algorithm. `--algo` offers every subclass of `Algorithm` found here."""
+"""The five algorithms, one to a file, and what they share. `choose.ALGORITHMS` lists them."""

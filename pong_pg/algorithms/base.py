@@ -1,13 +1,9 @@
-"""What the training loop asks of an algorithm, with the parts that most of them share.
-
-`--algo FILE.py:CLASS`: an algorithm that is not part of the package.
-"""
+"""What the training loop asks of an algorithm, and the parts that most algorithms share."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -17,33 +13,28 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from pong_pg.algorithms.metrics import MeasuredCredit, Metrics
-from pong_pg.algorithms.optimiser import Optimisation, Optimiser
+from pong_pg.algorithms.optimiser import Optimiser
 from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.fast.twins import orthogonaliser_for
+from pong_pg.games.game import Envs
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import limits_the_ratio
 from pong_pg.maths.schedules import Progress
 from pong_pg.networks.policy import Behaviour, Policy
+from pong_pg.rollouts.collector import Collector, CompiledCollector
 from pong_pg.rollouts.credit import Credit
 from pong_pg.rollouts.rollout import Batch, Rollout
-from pong_pg.settings.parts import Defaults, Part, when
-from pong_pg.support.errors import InputError, RunError
-from pong_pg.usercode.copies import identity
-from pong_pg.usercode.loading import UserCode
+from pong_pg.settings.declared import Optimisation, RolloutOptions
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    """The options of an algorithm that has none."""
 
 
 @dataclass
-class Algorithm(Part, ABC):
-    """`class A2C(Algorithm, name="a2c")` in a new file of `algorithms/` adds `--algo a2c`.
-
-    It needs `update`. It may add `defaults` for any setting, and `Options` of its own.
-    """
-
-    @dataclass(frozen=True)
-    class Options:
-        """Each field becomes a flag, under `title` in --help. `setting` adds help and limits."""
-
-        title = "the algorithm"
+class Algorithm(ABC):
+    """A subclass needs only an `update`. docs/own-ideas.md describes what else it may have."""
 
     policy: Policy
     credit: Credit
@@ -53,10 +44,18 @@ class Algorithm(Part, ABC):
     """Its `Options`, with this run's values."""
     rng: np.random.Generator
 
-    found_in = "algorithms"
-    defaults: ClassVar[Defaults] = {when(): {"surrogate": "logprob"}}
+    name: ClassVar[str]
+    Options: ClassVar[Any] = NoOptions
+    """A frozen dataclass. A field that is named like a setting gets that setting's value."""
+    defaults: ClassVar[Mapping[tuple[()], Mapping[str, Any]]] = {}
+    """A user's class may change the recipe's values here, as in {(): {"lr": 0.01}}."""
     reuses_samples: ClassVar[bool] = False
     """Whether the policy takes several steps on one rollout, so that the ratio leaves 1."""
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        super().__init_subclass__()
+        if name:
+            cls.name = name
 
     def __post_init__(self) -> None:
         policy, own = self.policy, self.optimisation
@@ -70,9 +69,16 @@ class Algorithm(Part, ABC):
     def update(self, rollout: Rollout, progress: Progress) -> Metrics:
         """Learn from a rollout. The metrics become columns, so their names must not vary."""
 
-    def behaviour(self, num_envs: int) -> Behaviour:
-        """How its rollouts are to be played."""
-        return Behaviour(self.policy)
+    def make_collector(self, envs: Envs, options: RolloutOptions) -> Collector:
+        """Make what plays this algorithm's rollouts."""
+        behaviour = Behaviour(self.policy)
+        can_compile = CompiledCollector.can_play(envs, self.policy, behaviour)
+        kind = CompiledCollector if can_compile else Collector
+        return kind(envs, self.policy, behaviour, options, self.credit.discount, self.rng)
+
+    def merit(self, score: float | None, updates: int) -> float | None:
+        """The number that policy-best.pt is chosen by, given the recent training score."""
+        return score
 
     def trained_parameters(self) -> list[nn.Parameter]:
         """What `self.optimiser` moves: the actor, and a critic that shares its trunk."""
@@ -126,35 +132,18 @@ class Algorithm(Part, ABC):
         self.surrogate.kl_weight = state["kl_weight"]
 
     @classmethod
+    def all_defaults(cls) -> dict[str, Any]:
+        """The `defaults` of this class, over those of its parents."""
+        merged: dict[str, Any] = {}
+        for ancestor in reversed(cls.__mro__):
+            merged |= vars(ancestor).get("defaults", {}).get((), {})
+        return merged
+
+    @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
+        """The reasons, if any, why it cannot work with the rest of a run's Config."""
         if not cls.reuses_samples and limits_the_ratio(config.objective):
             yield (
                 f"{cls.name} takes its gradient at ratio 1, where {config.objective} does nothing "
                 "more. Use --algo ppo, or --surrogate ratio or logprob."
             )
-
-
-def declared_algorithm(reference: str) -> type[Algorithm]:
-    """For its defaults and conflicts, which are asked for often."""
-    return _remembered(reference, identity(reference))
-
-
-@lru_cache(16)
-def _remembered(reference: str, code: str) -> type[Algorithm]:
-    return load_algorithm(reference)
-
-
-def load_algorithm(reference: str) -> type[Algorithm]:
-    code = UserCode(reference)
-    given = code.target
-    if not (isinstance(given, type) and issubclass(given, Algorithm)) or given.__abstractmethods__:
-        raise InputError(f"{code.name} must be a subclass of pong_pg.Algorithm, with an update.")
-
-    def update(self: Any, *arguments: Any) -> Metrics:
-        with code.running():
-            metrics = given.update(self, *arguments)
-        if not isinstance(metrics, dict | None):
-            raise RunError(f"{code.name}.update must return a dict of numbers.")
-        return metrics or {}
-
-    return type(code.name, (given,), {"update": update, "name": code.name})

@@ -9,25 +9,27 @@ What improves is the samples' mean return. Narrowing the Gaussian makes that the
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.metrics import Metrics, averaged
-from pong_pg.algorithms.ppo import PPO
+from pong_pg.games.game import Envs
 from pong_pg.maths.advantages import future_returns, normalise
 from pong_pg.maths.distributions import Gaussian
 from pong_pg.maths.schedules import Progress
-from pong_pg.networks.policy import Behaviour
-from pong_pg.networks.population import Population, context_of
+from pong_pg.networks.network import as_floats
+from pong_pg.networks.policy import Behaviour, Policy, network_class
+from pong_pg.rollouts.collector import Collector
 from pong_pg.rollouts.rollout import Batch, Rollout
-from pong_pg.settings.parts import Defaults, when
-from pong_pg.settings.values import setting
+from pong_pg.settings.declared import EpisodicPPOOptions, RolloutOptions
 from pong_pg.support.errors import InputError
 
 MAX_SEARCHED_NUMBERS = 2_000_000
@@ -49,6 +51,9 @@ class SearchDistribution(nn.Module):
 
 
 class EpisodicPPO(Algorithm, name="eppo"):
+    Options = EpisodicPPOOptions
+    reuses_samples = True
+
     def __post_init__(self) -> None:
         weights = parameters_to_vector(self.policy.actor_parameters()).detach()
         self.context_size = self.policy.blank_input().numel() if self.options.context else 0
@@ -58,10 +63,17 @@ class EpisodicPPO(Algorithm, name="eppo"):
         self.narrowed = 0.0  # how much of `search_narrowing` the spread has had, from 0 to 1
         super().__post_init__()
 
-    def behaviour(self, num_envs: int) -> Behaviour:
-        _check_size(len(self.search.mean), num_envs)
-        varied = self.options.context
-        return Behaviour(self.population, greedy=True, one_episode=True, varied_starts=varied)
+    def make_collector(self, envs: Envs, options: RolloutOptions) -> Collector:
+        _check_size(len(self.search.mean), envs.num_envs)
+        if self.options.context:  # nothing can be learned about contexts that are all the same
+            options = replace(options, same_starts=False)
+        behaviour = Behaviour(self.population, greedy=True)
+        discount = self.credit.discount
+        return EpisodeCollector(envs, self.policy, behaviour, options, discount, self.rng)
+
+    def merit(self, score: float | None, updates: int) -> float:
+        """The scores are those of the sampled weights, so the newest mean counts as the best."""
+        return updates
 
     def draw(self, first_inputs: Tensor) -> Tensor:
         """The weights that are to play each env: (N, weights)."""
@@ -121,34 +133,9 @@ class EpisodicPPO(Algorithm, name="eppo"):
         self.search.load_state_dict(state["search"])
         self.narrowed = state.get("narrowed", 0.0)
 
-    @dataclass(frozen=True)
-    class Options(PPO.Options):
-        title = "episodic PPO"
-        search_std: float = setting(0.1, "first spread of the weights", positive=True, high=100)
-        search_narrowing: float = setting(
-            1.0, "it and --lr end this much smaller", low=1e-4, high=1
-        )
-        context: bool = setting(False, "condition it on the first observation", exclusive=True)
-
-    reuses_samples = True
-    defaults: ClassVar[Defaults] = {
-        # An episode is judged by its plain score, and the steps shrink as the search narrows.
-        when(): {"surrogate": "clip", "critic": "none", "fresh_rollouts": True, "rewards": "raw"}
-        | {"credit": "future", "discount": 1.0, "cut_at_points": False}
-        | {"lr_schedule": "constant", "max_grad_norm": 0.0},
-        when(game="atari"): {"epochs": 4},
-        # A wide search learns to return the ball; only a narrow one keeps hold of a winning shot.
-        when(game="pong"): {"network": "pong-tiny", "sticky": 0.0, "steps": 10_000_000}
-        | {"num_envs": 64, "rollout_steps": 500, "epochs": 4, "minibatch_size": 0}
-        | {"lr": 0.012, "search_narrowing": 0.02, "entropy": 0.0},
-        when(game="vector"): {"network": "mlp-tiny", "steps": 1_000_000, "rollout_steps": 1000}
-        | {"same_starts": True, "epochs": 2, "minibatch_size": 0}
-        | {"lr": 0.1, "search_std": 0.4, "search_narrowing": 0.2},
-    }
-
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
-        if not config.parts["network"].searchable:
+        if not network_class(config.network).searchable:
             yield f"the {config.network} network has too many weights for eppo. {_SMALLER}"
         if config.critic != "none":
             yield "eppo has no critic. Use --critic none."
@@ -161,6 +148,68 @@ class EpisodicPPO(Algorithm, name="eppo"):
                 "eppo judges each sample by one episode's whole return. Use --fresh-rollouts, "
                 "--no-cut-at-points and --credit future."
             )
+
+
+class EpisodeCollector(Collector):
+    """Only each env's first episode counts, and a rollout ends once all of those have ended."""
+
+    def may_stop(self, has_ended: np.ndarray) -> bool:
+        return bool(has_ended.all())
+
+    def collect(self) -> Rollout:
+        rollout = super().collect()
+        ends = rollout.terminated | rollout.truncated
+        in_first_episode = ends.cumsum(0) == ends
+        return rollout._replace(
+            game_rewards=rollout.game_rewards * in_first_episode,
+            terminated=rollout.terminated & in_first_episode,
+            truncated=rollout.truncated & in_first_episode,
+        )
+
+
+class Population:
+    """Many versions of one policy, each playing its own env, which are computed in one batch.
+
+    `draw` turns the first inputs that it sees (N, ...) into each env's weights (N, weights).
+    """
+
+    def __init__(self, policy: Policy, draw: Callable[[Tensor], Tensor]) -> None:
+        self.policy = policy
+        self.draw = draw
+        self._all_logits = vmap(self._logits)
+        self._weights: dict[str, Tensor] = {}
+
+    def __call__(self, inputs: Tensor) -> tuple[Tensor, None]:
+        if not self._weights:
+            self._drawn = self.draw(inputs)
+            actor = self.policy.actor_parameters()
+            names = {parameter: name for name, parameter in self.policy.named_parameters()}
+            parts = self._drawn.split([parameter.numel() for parameter in actor], dim=1)
+            for parameter, part in zip(actor, parts, strict=True):
+                self._weights[names[parameter]] = part.reshape(-1, *parameter.shape).contiguous()
+        # A population of one may be asked about many inputs at once.
+        weights = {n: w.expand(len(inputs), *w.shape[1:]) for n, w in self._weights.items()}
+        return self._all_logits(weights, inputs), None
+
+    def disband(self) -> Tensor:
+        """Return the weights that have played. The next call draws new ones."""
+        self._weights = {}
+        return self._drawn
+
+    def _logits(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        return functional_call(self.policy, weights, inputs[None], tie_weights=False)[0][0]
+
+
+def with_context(policy: Policy, slope: Tensor) -> Population:
+    """A trained policy whose weights shift with each episode's first input, by `slope`."""
+    mean = parameters_to_vector(policy.actor_parameters())
+    return Population(policy, lambda inputs: mean + context_of(inputs) @ slope.T)
+
+
+def context_of(first_inputs: Tensor) -> Tensor:
+    """(B, c) numbers within 1 / c of 0, so a step moves a weight no more by slope than by mean."""
+    flat = as_floats(first_inputs).flatten(1).float()
+    return flat.tanh() / flat.shape[1]
 
 
 def _check_size(weights: int, copies: int) -> None:

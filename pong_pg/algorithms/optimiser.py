@@ -5,16 +5,13 @@ torch.optim imports the compiler stack on first use, which would add seconds to 
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pong_pg.maths.orthogonal import orthogonalise_all
-from pong_pg.maths.schedules import SCHEDULES, Progress, scheduled
 from pong_pg.maths.trust_region import flat_gradient
-from pong_pg.settings.values import setting
 from pong_pg.support.errors import Diverged
 from pong_pg.support.heartbeat import beat
 
@@ -23,24 +20,6 @@ MOMENTUM, SQUARE_DECAY, FLOOR = 0.9, 0.999, 1e-8
 MUON_SCALE = 8.0
 # Weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
 TINY = 1e-24
-
-
-@dataclass(frozen=True)
-class Optimisation:
-    title = "optimisation"
-    optimiser: str = setting("adam", "muon orthogonalises hidden steps", choices=("adam", "muon"))
-    lr: float = setting(3e-3, "the learning rate", positive=True, high=10)
-    critic_lr: float = setting(2e-3, "for a critic fitted by itself", positive=True, high=10)
-    lr_schedule: str = setting("linear", "how both rates fall", choices=SCHEDULES)
-    lr_decay: float = setting(0.999, "their factor if exponential", low=0.5, high=1)
-    critic_epochs: int = setting(2, "passes of a critic that is fitted by itself", low=1, high=1000)
-    minibatch_size: int = setting(512, "samples in a step; 0 is the whole rollout")
-    value_weight: float = setting(0.5, "the coefficient of a shared critic's loss", high=1e3)
-    max_grad_norm: float = setting(0.5, "gradients are scaled down to this; 0 is off")
-
-    def scheduled(self, rate: float, progress: Progress) -> float:
-        """What a learning rate that began at `rate` is now."""
-        return scheduled(rate, self.lr_schedule, self.lr_decay, progress)
 
 
 def require_finite(number: float) -> float:

@@ -5,34 +5,22 @@ policy than the one being trained. The ratio of the two corrects for that, and c
 reward for straying far from the old one.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
-
-import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.metrics import Metrics, averaged
 from pong_pg.maths.distributions import Distribution
-from pong_pg.maths.objectives import offer, probability_ratio
+from pong_pg.maths.objectives import clip, probability_ratio
 from pong_pg.maths.schedules import Progress
 from pong_pg.rollouts.rollout import Batch, Rollout
-from pong_pg.settings.parts import Defaults, when
-from pong_pg.settings.values import setting
-
-
-@offer
-def clip(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
-    """min(r A, clip(r, 1 - eps, 1 + eps) A)
-
-    A sample stops pushing once its probability has moved far enough in the wanted direction, and
-    never stops pulling back after a move in the wrong one.
-    """
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
+from pong_pg.settings.declared import PPOOptions
 
 
 class PPO(Algorithm, name="ppo"):
+    Options = PPOOptions
+    reuses_samples = True
+
     def loss(self, new: Distribution, values: Tensor | None, samples: Batch) -> dict[str, Tensor]:
         """-mean(min(r A, clip(r) A) + entropy_coef H) + value_weight mean((V - return)^2)
 
@@ -42,7 +30,10 @@ class PPO(Algorithm, name="ppo"):
         """
         surrogate = self.surrogate
         ratio = probability_ratio(new.log_prob(samples.actions), samples.old_log_probs)  # new / old
-        objective = surrogate.objective(ratio, new, samples)  # `clip`, unless --surrogate is given
+        if surrogate.is_clip:
+            objective = clip(ratio, samples.advantages, surrogate.epsilon)
+        else:  # --surrogate names another function
+            objective = surrogate.objective(ratio, new, samples)
         entropy = surrogate.entropy(new, samples)  # new.entropy(), unless --regulariser is given
         policy_loss = -surrogate.mean(objective + surrogate.entropy_coef * entropy)
         if values is None:  # there is no critic, or it has a trunk and steps of its own
@@ -71,18 +62,3 @@ class PPO(Algorithm, name="ppo"):
         if policy.critic == "separate":
             metrics |= self.fit_critic(batch, progress)
         return metrics | {"gradient_steps": len(steps)} | self.surrogate.adapt(metrics["kl"])
-
-    @dataclass(frozen=True)
-    class Options(Algorithm.Options):
-        title = "PPO"
-        epochs: int = setting(1, "passes over each rollout", low=1, high=1000, exclusive=True)
-        stop_kl: float = setting(0.0, "end an update past this KL; 0 is off", high=100)
-
-    reuses_samples = True
-    defaults: ClassVar[Defaults] = {
-        when(): {"surrogate": "clip"},
-        when(game="atari"): {"epochs": 4},
-        when(game="vector"): {"epochs": 10},
-        when(network="correlation", preset="quick"): {"steps": 1_500_000, "num_envs": 512}
-        | {"minibatch_size": 2048, "value_weight": 2.0},
-    }

@@ -3,8 +3,7 @@
 Each of the three can be swapped by a setting, and the objective for a user's own function.
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from torch import Tensor
 from pong_pg.algorithms.metrics import BUILT_IN, Metrics, as_columns
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import INPUTS, OBJECTIVES, adapt_kl_weight, probability_ratio
-from pong_pg.maths.schedules import SCHEDULES, Progress, scheduled
+from pong_pg.maths.schedules import Progress, scheduled
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.networks.policy import Policy
+from pong_pg.recipes import NAMED_SURROGATES
 from pong_pg.rollouts.rollout import Batch
-from pong_pg.settings.parts import Part
-from pong_pg.settings.values import Settings, setting
+from pong_pg.settings.declared import SurrogateOptions
+from pong_pg.settings.values import Settings
 from pong_pg.support.errors import InputError, RunError, first_line, unknown
 from pong_pg.usercode.loading import Function, UserCode
 from pong_pg.usercode.references import is_reference
@@ -37,40 +37,8 @@ def flaws_of(settings: Settings) -> list[str]:
     return [flaw for name, flaw in FLAWS.items() if name in used]
 
 
-@dataclass(frozen=True)
-class SurrogateOptions:
-    title = "the surrogate"
-    objective: str = setting("clip", "the objective alone, or FILE.py:FUNCTION")
-    regulariser: str = setting(
-        "entropy",
-        "the exploration bonus; taken-entropy is flawed on purpose",
-        choices=("entropy", "cross-entropy", "taken-entropy", "none"),
-    )
-    reduction: str = setting("mean", "sum adds over time, not games", choices=("mean", "sum"))
-    clip: float = setting(0.2, "epsilon, the clip range", positive=True, high=10)
-    clip_schedule: str = setting("constant", "how --clip falls", choices=SCHEDULES)
-    clip_decay: float = setting(0.999, "its factor if exponential", low=0.5, high=1)
-    entropy: float = setting(0.13, "the entropy coefficient", high=100)
-    entropy_schedule: str = setting("linear", "how --entropy falls", choices=SCHEDULES)
-    entropy_decay: float = setting(0.995, "its factor if exponential", low=0.5, high=1)
-    kl_weight: float = setting(1.0, "the first coefficient of kl-penalty", high=1e6)
-    kl_target: float = setting(0.01, "the KL that --kl-weight adapts to; 0 is off", high=10)
-    surrogate_options: str = setting("", "the function's own keyword arguments, as 'a=1, b=True'")
-    negate: bool = setting(False, "your function returns a loss, to be minimised")
-
-
-class NamedSurrogate(Part):
-    """A name for --surrogate that stands for several settings, its `axes`."""
-
-    found_in = "surrogates"
-    axes: ClassVar[Settings]
-
-
-class Surrogate(Part, name="surrogate"):
-    """For rollouts of `shape` (T, N). A subclass can claim objectives of another signature."""
-
-    found_in = "surrogates"
-    implies: ClassVar[Settings] = {}
+class Surrogate:
+    """It is made for rollouts whose `shape` is (T steps, N envs)."""
 
     def __init__(
         self, options: SurrogateOptions, policy: Policy, shape: tuple[int, int], discount: float
@@ -79,10 +47,11 @@ class Surrogate(Part, name="surrogate"):
         self.rollout_steps, self.num_envs = shape
         name = options.objective
         if not is_reference(name) and name not in OBJECTIVES:
-            raise unknown("surrogate", name, [*OBJECTIVES, *NamedSurrogate.choices()])
+            raise unknown("surrogate", name, [*OBJECTIVES, *NAMED_SURROGATES])
         given = options.surrogate_options, "--surrogate-options"
         self.function = Function(name, OBJECTIVES, *given, load=self.load)
         self.inputs, self.kl_weight = self.find_inputs(), options.kl_weight
+        self.is_clip = name == "clip" and not options.surrogate_options
         self.schedule(Progress(0, 0.0))
 
     def __call__(self, new: Distribution, samples: Batch) -> Tensor:
@@ -93,21 +62,26 @@ class Surrogate(Part, name="surrogate"):
 
     def objective(self, ratio: Tensor, new: Distribution, samples: Batch) -> Tensor:
         """(B,), from the function that --surrogate names, given the inputs that it asks for."""
+        old = type(new)(samples.old_logits) if {"kl", "old_distribution"} & {*self.inputs} else None
         available = {
-            "ratio": lambda: ratio,
-            "log_prob": lambda: new.log_prob(samples.actions),
-            "old_log_prob": lambda: samples.old_log_probs,
-            "advantage": lambda: samples.advantages,
-            "kl": lambda: type(new)(samples.old_logits).kl(new),
-            "entropy": new.entropy,
-            "epsilon": lambda: self.epsilon,
-            "kl_weight": lambda: self.kl_weight,
-            "distribution": lambda: new,
-            "old_distribution": lambda: type(new)(samples.old_logits),
-            "action": lambda: samples.actions,
-            "progress": lambda: self.progress,
+            "ratio": ratio,
+            "old_log_prob": samples.old_log_probs,
+            "advantage": samples.advantages,
+            "action": samples.actions,
+            "distribution": new,
+            "old_distribution": old,
+            "epsilon": self.epsilon,
+            "kl_weight": self.kl_weight,
+            "progress": self.progress,
         }
-        result = self.call(**{name: available[name]() for name in self.inputs})
+        # These three take time, so they are worked out only for a function that wants them.
+        if "log_prob" in self.inputs:
+            available["log_prob"] = new.log_prob(samples.actions)
+        if "kl" in self.inputs and old is not None:
+            available["kl"] = old.kl(new)
+        if "entropy" in self.inputs:
+            available["entropy"] = new.entropy()
+        result = self.call(**{name: available[name] for name in self.inputs})
         if not isinstance(result, Tensor) or result.shape not in (ratio.shape, ()):
             got = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
             raise RunError(f"{self.options.objective} must return one number a sample, not {got}.")
@@ -142,10 +116,6 @@ class Surrogate(Part, name="surrogate"):
         if self.options.kl_target:
             self.kl_weight = adapt_kl_weight(self.kl_weight, kl, self.options.kl_target)
         return {"kl_weight": self.kl_weight}
-
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        return True
 
     def load(self, reference: str) -> UserCode:
         return UserCode(reference)

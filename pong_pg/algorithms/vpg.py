@@ -6,7 +6,7 @@ takes one step a rollout.
 """
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 from torch.nn.functional import mse_loss
 
@@ -14,7 +14,6 @@ from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.metrics import Metrics
 from pong_pg.maths.schedules import Progress
 from pong_pg.rollouts.rollout import Rollout
-from pong_pg.settings.parts import Defaults, when
 
 
 class VPG(Algorithm, name="vpg"):
@@ -32,13 +31,6 @@ class VPG(Algorithm, name="vpg"):
             metrics["value_loss"] = value_loss.item()
         norm = self.optimiser.step(loss, optimisation.scheduled(optimisation.lr, progress))
         return metrics | {"grad_norm": norm} | self.distance_moved(batch)
-
-    defaults: ClassVar[Defaults] = {
-        when(network="correlation"): {"num_envs": 512},  # one step a rollout, so smaller ones
-        when(network="correlation", preset="default"): {"steps": 14_000_000},
-        when(game="vector"): {"steps": 300_000, "rollout_steps": 64}
-        | {"lr": 5e-3, "critic_epochs": 4},
-    }
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from pong_pg.course.notebook import LEFT, RIGHT
 from pong_pg.course.readers import blank_policy
-from pong_pg.course.student import StudentSurrogate
-from pong_pg.course.surrogates import FORMS
+from pong_pg.course.student import StudentSurrogate, has_course_signature
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
+from pong_pg.recipes import NAMED_SURROGATES
 from pong_pg.rollouts.rollout import Batch
 from pong_pg.support.errors import RunError, first_line
 from pong_pg.training.config import Config
@@ -64,7 +64,7 @@ class Subject:
     """`surrogate` is a name or FILE:FUNCTION; `settings` may hold its options and axes."""
 
     def __init__(self, surrogate: str, expect: str | None = None, **settings: Any) -> None:
-        self.does_own_credit = StudentSurrogate.claims(surrogate) or surrogate in FORMS
+        self.does_own_credit = has_course_signature(surrogate) or surrogate in NAMED_SURROGATES
         # A bare objective gets sound credit and no bonus, so that what is found is its own.
         axes = {"credit": "future", "normaliser": "per-step", "regulariser": "none"}
         size = {"num_envs": GAMES, "rollout_steps": STEPS, "discount": DISCOUNT}

@@ -1,22 +1,25 @@
-"""The compare command, and the same as a Python function."""
+"""The compare command, and the same as a Python function.
+
+Whatever needs torch is imported inside the functions, so that --help answers at once.
+"""
 
 import argparse
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pong_pg.checks.marking import EXERCISES, run_checks
 from pong_pg.cli.flags import Parser, given_settings, user_path
-from pong_pg.cli.progress import StudyProgress, progress_display
 from pong_pg.cli.streams import only_json
-from pong_pg.studies.request import KEYS, Request, make_request, read_entries, read_study_file
-from pong_pg.studies.run import StudyResult, report_on, run_study
 from pong_pg.support.errors import InputError
 from pong_pg.support.interrupts import Interrupted
 from pong_pg.support.shell import command
 from pong_pg.support.workers import PATIENCE
+
+if TYPE_CHECKING:
+    from pong_pg.studies.request import Request
+    from pong_pg.studies.run import StudyResult
 
 
 def compare(
@@ -26,12 +29,15 @@ def compare(
     patience: float = PATIENCE,
     quiet: bool = False,
     **settings: Any,
-) -> StudyResult:
+) -> "StudyResult":
     """Run a study, as compare.py does, whose flags are the keywords here.
 
     `variants` is a list of surrogates, a dict from names to surrogates or to dicts of settings,
     or the path of a study file. Functions and classes may stand wherever FILE.py:NAME may.
     """
+    from pong_pg.studies.request import make_request, read_entries, read_study_file
+    from pong_pg.studies.run import run_study
+
     layers = []
     if isinstance(variants, str | os.PathLike):
         layers.append(read_study_file(Path(variants).expanduser()))
@@ -78,13 +84,21 @@ def _parser() -> Parser:
     )
     add("--json", action="store_true", help="print only JSON")
     several("--check", metavar="NAME", help="examine functions, files or folders instead")
-    add("--expect", type=str.lower, choices=EXERCISES, help="fail what does not do this exercise")
+    add(
+        "--expect",
+        type=str.lower,
+        choices=("reinforce", "ppo"),
+        help="fail what does not do this exercise",
+    )
     parser.add_settings(leave_out=("out", "workers"))
     return parser
 
 
 def run(arguments: Sequence[str]) -> int:
     options = _parser().read(arguments)
+    from pong_pg.checks.marking import run_checks
+    from pong_pg.studies.request import KEYS
+
     asked = given_settings(options) | {name: getattr(options, name, None) for name in KEYS}
     asked = {name: value for name, value in asked.items() if value is not None}
     with only_json(options.json) as emit:
@@ -99,7 +113,10 @@ def run(arguments: Sequence[str]) -> int:
     return 0 if result.has_scores else 1
 
 
-def _study(options: argparse.Namespace, asked: dict[str, Any], again: str) -> StudyResult:
+def _study(options: argparse.Namespace, asked: dict[str, Any], again: str) -> "StudyResult":
+    from pong_pg.studies.request import make_request, read_entries, read_study_file
+    from pong_pg.studies.run import report_on
+
     files = [path for path in options.paths if not path.is_dir()]
     if len(files) < len(options.paths):
         if files or asked.keys() - {"out", "workers"}:
@@ -113,12 +130,17 @@ def _study(options: argparse.Namespace, asked: dict[str, Any], again: str) -> St
         raise Interrupted(f"Stopped. Go on with: {again}", stop.signal_number) from None
 
 
-def _watched(request: Request) -> StudyResult:
+def _watched(request: "Request") -> "StudyResult":
+    from pong_pg.cli.progress import StudyProgress, progress_display
+    from pong_pg.studies.run import run_study
+
     with progress_display() as show:
         return run_study(request, partial(StudyProgress, show))
 
 
 def _settings_to_check(options: argparse.Namespace, asked: dict[str, Any]) -> dict[str, Any]:
+    from pong_pg.studies.request import KEYS
+
     if options.paths or options.config or asked.keys() & {*KEYS}:
         raise InputError("--check is not a study. Name every function after it.")
     return {name: asked[name] for name in asked.keys() - {"out", "workers"}}

@@ -3,17 +3,17 @@
 import argparse
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import Field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pong_pg.settings.values import flag, read_number
+from pong_pg.settings.declared import DECLARED_DEFAULTS, FIELDS, SECTIONS
+from pong_pg.settings.merging import find_recipe
+from pong_pg.settings.values import fields_of, flag, read_number
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.shell import command
-from pong_pg.training.config import FIELDS, Config
 
-_VALUE_NAMES = {int: "N", float: "X", str: "TEXT"}
-_COMMON = {"algo", "surrogate", "preset", "env", "sticky", "steps"}
-_COMMON |= {"seed", "out", "init", "workers"}
+_VALUE_NAMES: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -43,25 +43,37 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(name, type=convert, default=default, help=help, metavar="XN"[whole])
 
     def add_settings(self, leave_out: Collection[str] = ()) -> None:
-        """A flag for each setting, the common ones first. Flags not given leave no trace."""
-        groups: dict[str, Any] = {"": self}
-        defaults = Config().as_dict()
-        for name, declared in FIELDS.items():
-            if name in leave_out:
-                continue
-            facts, options = declared.metadata, dict[str, Any](default=argparse.SUPPRESS)
-            title = "" if name in _COMMON else facts["group"]
-            if title not in groups:
-                groups[title] = self.add_argument_group(title)
-            if declared.type is bool:
-                options["action"] = argparse.BooleanOptionalAction
-            else:
-                options["metavar"] = "|".join(facts["choices"]) or _VALUE_NAMES[declared.type]  # type: ignore[index]
-            shown = f" [{defaults[name]}]" if defaults[name] != "" else ""
-            groups[title].add_argument(flag(name), help=facts["help"] + shown, **options)
+        """Add a flag for each setting. One that is not given is left out of the result."""
         self.add_argument(
-            "--config", type=user_path, metavar="FILE.toml", help="flags beat this file"
+            "--config",
+            type=user_path,
+            metavar="FILE.toml",
+            help="read settings from this file, such as a run's config.toml; flags override it",
         )
+        defaults = DECLARED_DEFAULTS | find_recipe("pong", None, "ppo", "default").values()
+        for title, introduction, groups in SECTIONS:
+            section = self.add_argument_group(title, introduction or None)
+            for name, declared in fields_of(*groups).items():
+                if name not in leave_out and flag(name) not in self._option_string_actions:
+                    _add_setting(section, declared, defaults[name])
+
+
+def shown_default(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _add_setting(section: Any, declared: Field[Any], default: Any) -> None:
+    help = declared.metadata["help"]
+    if default != "":
+        help += f" [{shown_default(default)}]"
+    options = {"default": argparse.SUPPRESS, "help": help}
+    if declared.type is bool:
+        options["action"] = argparse.BooleanOptionalAction
+    else:
+        options["metavar"] = "|".join(declared.metadata["choices"]) or _VALUE_NAMES[declared.type]
+    section.add_argument(flag(declared.name), **options)
 
 
 def user_path(text: str) -> Path:

@@ -56,10 +56,6 @@ def _run(arguments: Sequence[str] | None) -> int:
     try:
         if verb not in COMMANDS:
             raise unknown("command", verb, COMMANDS)
-        if {"-h", "--help"} & set(rest):
-            from pong_pg.cli.help import do_without_torch
-
-            do_without_torch()
         with stop_requests(defer=False):  # before SDL can take the signals, and exit with 0
             return int(import_module(f"pong_pg.cli.{verb}").run(rest))
     except (InputError, RunError) as error:

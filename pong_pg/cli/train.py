@@ -1,89 +1,112 @@
-"""The train command."""
+"""The train command. It imports torch only after reading its flags, so --help answers at once."""
 
+import argparse
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from pong_pg.algorithms.surrogate import FLAWS, NamedSurrogate, flaws_of
 from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.main import STARTED
-from pong_pg.cli.progress import TrainingProgress, progress_display
-from pong_pg.maths.advantages import CREDITS
-from pong_pg.maths.objectives import OBJECTIVES
+from pong_pg.recipes import NAMED_SURROGATES, SURROGATE_SETTINGS
+from pong_pg.settings.merging import SPELLED_OUT, surrogate_settings
 from pong_pg.support.shell import command
-from pong_pg.training.config import SPELLED_OUT, Config, overlay, read_config
-from pong_pg.training.folder import RunFolder
-from pong_pg.training.run import Result, resume, train
 from pong_pg.usercode.references import is_reference
+
+if TYPE_CHECKING:
+    from pong_pg.training.config import Config
+    from pong_pg.training.run import Result
+
+OUTPUTS = ("curve.png", "gameplay.mp4", "progress.mp4", "policy.pt", "metrics.csv")
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = Parser(
         "train",
         "[flags]",
-        "Train an agent; with no flags, PPO on Pong. Values in [brackets] are that run's, and "
-        "other algorithms and environments bring their own.",
+        "Train an agent. With no flags, PPO learns Pong, with the default values in [brackets]. "
+        "Other games, networks, algorithms and presets have other defaults, which are all listed "
+        "in pong_pg/recipes.py.",
+    )
+    parser.add_argument(
+        "--resume",
+        type=user_path,
+        metavar="DIR",
+        help="continue the run in this folder; with a larger --steps, train it further",
+    )
+    parser.add_argument(
+        "--list-surrogates", action="store_true", help="print every surrogate's formula, and exit"
     )
     parser.add_settings()
-    parser.add_argument(
-        "--resume", type=user_path, metavar="DIR", help="continue or extend this run"
-    )
-    parser.add_argument("--list-surrogates", action="store_true", help="show each one's formula")
     options = parser.read(arguments)
     if options.list_surrogates:
         _list_surrogates()
-        return 0
+    else:
+        _train(options)
+    return 0
+
+
+def _train(options: argparse.Namespace) -> None:
+    from pong_pg.algorithms.surrogate import flaws_of
+    from pong_pg.cli.progress import TrainingProgress, progress_display
+    from pong_pg.training.config import Config, overlay, read_config
+    from pong_pg.training.folder import RunFolder
+    from pong_pg.training.run import resume, train
+
     from_file = read_config(options.config) if options.config else {}
     settings = overlay(from_file, given_settings(options))
-    saved = RunFolder(options.resume).read_settings() if options.resume else {}
+    saved = {}
     if options.resume:
+        saved = RunFolder(options.resume).read_settings()
         settings.pop(SPELLED_OUT, None)
     config = Config(**overlay(saved, settings))
     for flaw in flaws_of(config.as_dict()):
         print(f"Note: this surrogate is flawed on purpose: {flaw}.")
     with progress_display() as show:
-        on_update = TrainingProgress(show, bool(config.stop_at_points))
+        on_update = TrainingProgress(show, may_stop_early=bool(config.stop_at_points))
         if options.resume:
             result = resume(options.resume, on_update=on_update, started=STARTED, **settings)
         else:
             result = train(config, on_update=on_update, started=STARTED)
-    _report(result, config)
-    return 0
+    _report(result, config, RunFolder(result.out).read_settings()["network"])
 
 
-def _report(result: Result, config: Config) -> None:
-    summary, emulated = result.summary, config.game.emulated
+def _report(result: "Result", config: "Config", saved_network: str) -> None:
+    """`saved_network` names the run's own copy of a user's network."""
+    summary, is_atari = result.summary, config.game.emulated
     if result.score is not None:
-        games = len(summary["scores"])
-        sticky = f", and {result.score_sticky:.1f} with sticky actions" if emulated else ""
-        print(f"Score: {result.score:.1f}{sticky} (mean of {games} game{'s' * (games > 1)}).")
-    frames = f" ({summary['frames']:,} frames)" if emulated else ""
+        count = len(summary["scores"])
+        games = "1 game" if count == 1 else f"{count} games"
+        sticky = f", and {result.score_sticky:.1f} with sticky actions" if is_atari else ""
+        print(f"Score: {result.score:.1f}{sticky} (mean of {games}).")
+    frames = f" ({summary['frames']:,} frames)" if is_atari else ""
     print(f"{result.steps:,} steps{frames} in {result.train_seconds:.1f} s. Saved in {result.out}:")
-    outputs = ("curve.png", "gameplay.mp4", "progress.mp4", "policy.pt", "metrics.csv")
-    print("  " + "  ".join(name for name in outputs if (result.out / name).exists()))
-    network = (
-        ["--network", RunFolder(result.out).read_settings()["network"]]
-        if is_reference(config.network)
-        else []
-    )
-    own_env = ["--env", config.env] if config.game.imports_module else []
-    print(
-        "Watch it:  ",
-        command("play", result.out, *network, *own_env, "--video", "game.mp4", "--panel"),
-    )
+    print("  " + "  ".join(name for name in OUTPUTS if (result.out / name).exists()))
+
+    own_code = []
+    if is_reference(saved_network):
+        own_code += ["--network", saved_network]
+    if config.game.imports_module:
+        own_code += ["--env", config.env]
+    print("Watch it:  ", command("play", result.out, *own_code, "--video", "game.mp4", "--panel"))
     print("Train more:", command("train", "--resume", result.out, "--steps", 2 * result.steps))
 
 
 def _list_surrogates() -> None:
-    print("Objectives (r: new probability over old, A: advantage, eps: --clip)")
+    from pong_pg.algorithms.surrogate import FLAWS, flaws_of
+    from pong_pg.maths.advantages import CREDITS
+    from pong_pg.maths.objectives import OBJECTIVES
+
+    def show(name: str, text: str, is_flawed: bool = False) -> None:
+        print(f"  {name:<23}{text}" + (" [flawed]" if is_flawed else ""))
+
+    print("Objectives (p: the action's probability, r: new p over old, A: advantage, eps: --clip)")
     for name, function in sorted(OBJECTIVES.items()):
-        formula = str(function.__doc__).splitlines()[0]
-        print(f"  {name:<23}{formula}{' [flawed]' * (name in FLAWS)}")
-    print("\nNamed surrogates (objective, credit, normaliser, regulariser, reduction, critic)")
-    for name, named in NamedSurrogate.offered().items():
-        flawed = bool(flaws_of(named.axes))
-        print(f"  {name:<23}{', '.join(named.axes.values())}{' [flawed]' * flawed}")
+        show(name, str(function.__doc__).splitlines()[0], name in FLAWS)
+    print(f"\nNamed surrogates ({', '.join(SURROGATE_SETTINGS)})")
+    for name, values in sorted(NAMED_SURROGATES.items()):
+        show(name, ", ".join(values), bool(flaws_of(surrogate_settings(name))))
     print("\nCredit that needs no critic (--credit), besides future and from-start")
     for name, estimator in CREDITS.items():
-        print(f"  {name:<23}{estimator.__doc__}")
+        show(name, str(estimator.__doc__))
     print()
     for name, flaw in FLAWS.items():
         print(f"{name} is flawed: {flaw}.")

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.games.game import Game, StockEnv
+from pong_pg.games.choose import game_class
+from pong_pg.games.game import StockEnv
 from pong_pg.support.workers import Worker, available_cores, split_evenly
 
 DEFAULT_ENV = "PongDeterministic-v4"
@@ -41,7 +42,7 @@ class OldGymEnv:
 
 def make(env_name: str = DEFAULT_ENV, render_mode: str | None = None, **options: Any) -> OldGymEnv:
     """In place of `gym.make`. It knows the ids that ale-py has dropped."""
-    kind = Game.find("environment", env_name)
+    kind = game_class(env_name)
     return OldGymEnv(kind.make_as_named(env_name, render_mode or "rgb_array", **options))
 
 

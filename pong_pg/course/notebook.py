@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pong_pg.algorithms import ppo, trpo
 from pong_pg.games.consoles import FIRE, NOOP
 from pong_pg.games.screens import FIELD
-from pong_pg.maths import advantages
+from pong_pg.maths import advantages, objectives
 from pong_pg.support.torchstate import one_thread
 
 RIGHT, LEFT = 4, 5
@@ -120,7 +119,9 @@ def surrogate(
     beta: float = 0.01,
 ) -> Tensor:
     """REINFORCE with importance ratios: the variant `course-ratio`."""
-    return _evaluate(trpo.ratio, policy, (old_probs, states, actions, rewards), discount, beta)
+    return _evaluate(
+        objectives.ratio, policy, (old_probs, states, actions, rewards), discount, beta
+    )
 
 
 def clipped_surrogate(
@@ -134,7 +135,7 @@ def clipped_surrogate(
     beta: float = 0.01,
 ) -> Tensor:
     """PPO's clipped objective: the variant `course-clip`."""
-    clip = partial(ppo.clip, epsilon=epsilon)
+    clip = partial(objectives.clip, epsilon=epsilon)
     return _evaluate(clip, policy, (old_probs, states, actions, rewards), discount, beta)
 
 

@@ -17,15 +17,14 @@ import numpy as np
 import torch
 from torch.nn.utils import vector_to_parameters
 
-from pong_pg.course.games import CoursePong
+from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
-from pong_pg.playing.policy_file import MAX_POLICY_BYTES, Reader, SavedPolicy
 from pong_pg.support.errors import InputError
 from pong_pg.support.tensorfiles import read_checked
 
 log = logging.getLogger(__name__)
-GAME = CoursePong(frame_stack=2, actions="two", course_timing=True)
+GAME = Pong(frame_stack=2, actions="two", course_timing=True)
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _LEGACY_START = b"\x8a\x0a" + _LEGACY_MAGIC.to_bytes(10, "little")
 _STORAGE_TYPES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2"}
@@ -89,33 +88,30 @@ class _Unpickler(pickle._Unpickler):
         return storage
 
 
-class CourseReader(Reader, name="course"):
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        """By its name, or by content that torch wrote and that is not one of our own files."""
-        try:
-            if not zipfile.is_zipfile(choice):
-                with Path(choice).open("rb") as file:
-                    start = file.read(512)
-                return _LEGACY_START in start or _is_web_page(start) or choice.endswith(".policy")
-            with zipfile.ZipFile(choice) as archive, archive.open(_pickle_name(archive)) as entry:
-                return b"format_version" not in entry.read(256)
-        except Exception:
-            return False
+def may_be_course_file(path: Path) -> bool:
+    """Whether torch wrote it, or its name or content suggest a failed copy of such a file."""
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                return any(name.endswith("/data.pkl") for name in archive.namelist())
+        with path.open("rb") as file:
+            start = file.read(512)
+    except Exception:  # a damaged archive can fail in any way
+        return False
+    return _LEGACY_START in start or _is_web_page(start) or path.suffix == ".policy"
 
-    @staticmethod
-    def read(path: Path, network: str | None) -> SavedPolicy:
-        if network not in (None, "course", "course-binary"):
-            raise InputError(
-                f"{path} is from the course. Its --network is course or course-binary."
-            )
-        saved = load_course_policy(path, network or "course")
-        if network is None:
-            log.warning(
-                "A course policy does not say how its screens were preprocessed, so the course's "
-                "greys are assumed. If yours were 0 and 1, add --network course-binary."
-            )
-        return saved
+
+def read_course_policy(path: Path, network: str | None, max_bytes: int) -> Policy:
+    """The policy in a course file. It plays `GAME`."""
+    if network not in (None, "course", "course-binary"):
+        raise InputError(f"{path} is from the course. Its --network is course or course-binary.")
+    policy = _load(read_checked(path, max_bytes), path, network or "course")
+    if network is None:
+        log.warning(
+            "A course policy does not say how its screens were preprocessed, so the course's "
+            "greys are assumed. If yours were 0 and 1, add --network course-binary."
+        )
+    return policy
 
 
 def blank_policy(network: str = "course") -> Policy:
@@ -123,8 +119,7 @@ def blank_policy(network: str = "course") -> Policy:
         return Policy(Spaces(GAME.observation_shape, True, 2), network, "none")
 
 
-def load_course_policy(path: Path, network: str = "course") -> SavedPolicy:
-    raw = read_checked(path, MAX_POLICY_BYTES)
+def _load(raw: bytes, path: Path, network: str) -> Policy:
     if _is_web_page(raw[:512]):
         raise InputError(f"{path} is a web page, not a policy. Download the raw file instead.")
     policy = blank_policy(network)
@@ -152,7 +147,7 @@ def load_course_policy(path: Path, network: str = "course") -> SavedPolicy:
     except Exception:  # a damaged pickle can fail in any way
         raise InputError(f"{path} is damaged, or is not a saved policy. Copy it again.") from None
     vector_to_parameters(torch.from_numpy(flat), policy.parameters())
-    return SavedPolicy(policy, GAME)
+    return policy
 
 
 def _is_web_page(start: bytes) -> bool:

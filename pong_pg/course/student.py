@@ -5,7 +5,7 @@ import types
 import warnings
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.course import pong_utils
-from pong_pg.course.networks import course_screens
 from pong_pg.course.notebook import RIGHT
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import INPUTS
+from pong_pg.networks.course import course_screens
 from pong_pg.networks.policy import Policy
 from pong_pg.rollouts.rollout import Batch
-from pong_pg.settings.values import Settings, flag
+from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
 from pong_pg.usercode.references import is_reference, parameters_of
@@ -36,6 +36,12 @@ _SPELLINGS = {
 }
 
 
+def has_course_signature(objective: str) -> bool:
+    """Whether it names a function of five or more parameters, whose first is none of our inputs."""
+    parameters = list(parameters_of(objective)) if is_reference(objective) else []
+    return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *advantages.CREDIT_INPUTS)
+
+
 class _AsInTheCourse(nn.Module):
     """Our policy as students' code expects it: screens in, P(RIGHT) out."""
 
@@ -49,13 +55,12 @@ class _AsInTheCourse(nn.Module):
         return torch.sigmoid(logits[:, :1])
 
 
-class StudentSurrogate(Surrogate, name="student"):
+class StudentSurrogate(Surrogate):
     """f(policy, old_probs, states, actions, rewards, ...), whatever those five are called.
 
     It does its own credit, entropy and mean, so it needs the whole rollout, in order.
     """
 
-    implies: ClassVar[Settings] = {"preset": "course"}
     _view: _AsInTheCourse | None = None
 
     def objective(self, ratio: Tensor, new: Distribution, samples: Batch) -> Tensor:
@@ -129,11 +134,6 @@ class StudentSurrogate(Surrogate, name="student"):
             elif parameter.default is parameter.empty:
                 raise InputError(f"your function needs --surrogate-options {name}=VALUE.")
         return []
-
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        parameters = list(parameters_of(choice)) if is_reference(choice) else []
-        return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *advantages.CREDIT_INPUTS)
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:

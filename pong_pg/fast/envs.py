@@ -4,7 +4,6 @@ Makes a game's envs, on the fast engine where that is exact.
 """
 
 import logging
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -12,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from pong_pg.games.atari import EmulatedGame
+from pong_pg.games.choose import game_class, game_for
 from pong_pg.games.consoles import open_ale
-from pong_pg.games.game import MAX_ENVS, Envs, Game
+from pong_pg.games.game import Envs, Game
 from pong_pg.games.pong import Pong
-from pong_pg.settings.parts import declared_in
-from pong_pg.settings.values import read_number, read_values, setting
+from pong_pg.settings.declared import GAME_FIELDS, MAX_ENVS, EngineOptions
+from pong_pg.settings.values import fields_of, read_number, read_values
 from pong_pg.support.errors import InputError, first_line
-from pong_pg.support.workers import MAX_WORKERS, available_cores
+from pong_pg.support.workers import available_cores
 
 
 @cache
@@ -33,12 +33,7 @@ def numba_obstacle() -> str | None:
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Engine:
-    title = "the run"
-    engine: str = setting("auto", "auto is fast wherever exact", choices=("auto", "fast", "ale"))
-    workers: int = setting(0, "threads or processes; 0 is one for each core", high=MAX_WORKERS)
-
+class Engine(EngineOptions):
     def make_envs(self, game: Game, num_envs: int, copy: bool) -> Envs:
         workers = self.workers or available_cores()
         if self.engine != "auto" and not game.emulated:
@@ -70,9 +65,9 @@ def make_vec(
     `rules` are the game's settings, such as sticky and frame_skip. Pong has sticky actions only if
     they or its id ask for them, and then stacks three screens instead of two.
     """
-    given = read_values(Game.settings(), rules | {"env": env})
-    game = Game.of(Game.find("environment", given["env"]).stock_rules(given["env"], given) | given)
-    chosen = Engine(**read_values(declared_in([Engine]), {"engine": engine, "workers": workers}))
+    given = read_values(GAME_FIELDS, rules | {"env": env})
+    game = game_for(game_class(given["env"]).stock_rules(given["env"], given) | given)
+    chosen = Engine(**read_values(fields_of(Engine), {"engine": engine, "workers": workers}))
     return chosen.make_envs(game, read_number("num_envs", num_envs, True, 1, MAX_ENVS), copy=True)
 
 

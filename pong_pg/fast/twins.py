@@ -8,6 +8,7 @@ from torch import Tensor
 from pong_pg.fast.envs import numba_obstacle
 from pong_pg.maths.orthogonal import orthogonalise_all
 from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
+from pong_pg.networks.course import CourseNetwork
 from pong_pg.networks.network import Network
 from pong_pg.networks.policy import Policy
 
@@ -31,6 +32,15 @@ def _attach_correlation(trunk: CorrelationNetwork, policy: Policy, threads: int)
     policy.twin = CompiledNetwork(trunk, [policy.action_head, *shared], pool)
     if isinstance(policy.critic_trunk, CorrelationNetwork):
         policy.critic_twin = CompiledNetwork(policy.critic_trunk, [policy.value_head], pool)
+
+
+@attach_twin.register
+def _attach_course(trunk: CourseNetwork, policy: Policy, threads: int) -> None:
+    from pong_pg.fast.course import SparseConvolutions
+
+    trunk.sparse_convolutions = SparseConvolutions.apply
+    if isinstance(policy.critic_trunk, CourseNetwork):
+        policy.critic_trunk.sparse_convolutions = SparseConvolutions.apply
 
 
 attach_twin.register(CorrelationNetwork, _attach_correlation)

@@ -1,1 +1,1 @@
-"""What can be played. A new kind of game is one file here, with a subclass of `game.Game`."""
+"""What can be played: Pong, the other Atari games, and environments that observe vectors."""

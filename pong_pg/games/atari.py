@@ -8,7 +8,7 @@ Any Atari game but Pong, with the usual preprocessing and recipe (arXiv 1707.063
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -16,9 +16,8 @@ import numpy as np
 from pong_pg.games.consoles import NOOP, AleConsoles, Consoles, open_ale, push_screen, silence_ale
 from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.game import Opening, StockEnv, Viewer
-from pong_pg.games.rules import Rules, parse_atari_id, stock_name
-from pong_pg.settings.parts import Defaults, when
-from pong_pg.settings.values import setting
+from pong_pg.games.rules import Rules, stock_name
+from pong_pg.settings.declared import OtherAtariRules
 from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError
 
@@ -69,8 +68,6 @@ ATARI_FPS = 60
 
 
 class EmulatedGame(Rules):
-    envs_class: ClassVar[type[AtariEnvs]] = AtariEnvs
-
     @classmethod
     def make_as_named(cls, env: str, render_mode: str | None, **options: Any) -> StockEnv:
         game = cls(env, actions="all")
@@ -80,7 +77,7 @@ class EmulatedGame(Rules):
         return self.envs_on(AleConsoles(self, num_envs, workers), num_envs, copy)
 
     def envs_on(self, consoles: Consoles, num_envs: int, copy: bool) -> AtariEnvs:
-        return self.envs_class(self, consoles, num_envs, copy)
+        return AtariEnvs(self, consoles, num_envs, copy)
 
     def make_env(
         self, sticky: float, frame_skip: int | None, render_mode: str | None, **options: Any
@@ -127,22 +124,13 @@ class EmulatedGame(Rules):
 
 MAX_EMULATORS = 1024
 PATCH = 12  # pixels on a side
-RULES = {"actions": "all", "frame_stack": 4}
 
 
 @dataclass(frozen=True)
-class AtariGame(EmulatedGame, name="atari"):
-    max_pool: bool = setting(True, "take the maximum of a skip's last two frames")
-
-    title = "Atari games"
-    observes, screen_size = ("screens",), 84
-    defaults: ClassVar[Defaults] = {
-        when(): RULES
-        | {"network": "nature", "threads": 0, "rewards": "sign", "gae_lambda": 0.95}
-        | {"steps": 10_000_000, "num_envs": 8, "rollout_steps": 128, "minibatch_size": 256}
-        | {"lr": 2.5e-4, "critic_lr": 2.5e-4, "clip": 0.1}
-        | {"entropy": 0.01, "entropy_schedule": "constant"}
-    }
+class AtariGame(OtherAtariRules, EmulatedGame):
+    kind = "atari"
+    observes = ("screens",)
+    screen_size = 84
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,13 +138,8 @@ class AtariGame(EmulatedGame, name="atari"):
             raise InputError(f"--actions {self.actions} is for Pong. Use --actions all.")
 
     @classmethod
-    def claims(cls, choice: str) -> bool:
-        parsed = parse_atari_id(choice)
-        return parsed is not None and parsed.rom != "pong"
-
-    @classmethod
     def stock_rules(cls, env: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        return RULES | cls.said_by_id(env) | {"max_pool": True}
+        return cls.said_by_id(env) | {"actions": "all", "frame_stack": 4, "max_pool": True}
 
     @classmethod
     def said_by_id(cls, env: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What the rest of the package may ask about a game, so that it never asks which one this is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,11 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from pong_pg.settings.parts import Part, declared_in, refuse_others, take
-from pong_pg.settings.values import setting
+from pong_pg.settings.declared import Task
 
 StockEnv = gymnasium.Env[Any, Any]
-MAX_ENVS = 4096
 
 
 class Envs(VectorEnv[Any, Any, Any]):
@@ -63,34 +61,21 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Game(Part):
+class Game(Task):
     """An environment id and the rules laid over it. Its fields are settings, kept with a policy."""
 
-    env: str = setting("Pong", "Pong, any Atari id, or a Gymnasium id with vector observations")
-
-    found_in = "games"
-    title: ClassVar[str] = "the game"
+    kind: ClassVar[str]  # its name in recipes.py
     observes: ClassVar[tuple[str, ...]]  # which decides the networks that can read it
     score_range: ClassVar[tuple[float, float] | None] = None
     has_rallies: ClassVar[bool] = False  # each reward ends one, which was won or lost
     has_two_players: ClassVar[bool] = False  # its policies can meet in a match
-    against_itself: ClassVar[bool] = False  # its envs come in pairs, which play each other
     emulated: ClassVar[bool] = False  # so it has a choice of engine, and is slow to step
     zoom: ClassVar[int] = 1  # of its pictures, in a video
 
-    @staticmethod
-    def settings() -> dict[str, Any]:
-        return declared_in(Game.offered().values())
-
-    @staticmethod
-    def of(settings: Mapping[str, Any]) -> "Game":
-        kind = Game.find("environment", settings["env"])
-        # A variant of a game is switched on by a setting of its own.
-        for variant in kind.offered().values():
-            own = declared_in([variant]).keys() - declared_in([kind]).keys()
-            kind = variant if any(map(settings.get, own)) else kind
-        refuse_others(kind, Game.offered().values(), dict(settings), settings["env"])
-        return take(kind, settings)
+    @classmethod
+    def conflicts(cls, config: Any) -> Iterator[str]:
+        """The reasons, if any, why it cannot work with the rest of a run's Config."""
+        yield from ()
 
     @classmethod
     def stock_rules(cls, env: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,6 +129,11 @@ class Game(Part):
     def fits(self, observation_shape: tuple[int, ...], actions: range | None) -> bool:
         """Whether a policy with these spaces can be this game's. None is continuous actions."""
         return len(observation_shape) == 1
+
+    @property
+    def against_itself(self) -> bool:
+        """Whether its envs come in pairs, which play each other."""
+        return False
 
     @property
     def as_scored(self) -> "Game":

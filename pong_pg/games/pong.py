@@ -1,52 +1,51 @@
-"""Pong: its small screens, its action sets, and its defaults.
+"""Pong: its small screens, its sets of actions, the course's timing, and self-play."""
 
-Pong for two, with the policy that is being trained at both paddles.
-
-Pong's presets. Networks and algorithms hold the values that were tuned for each.
-"""
-
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pong_pg.games.atari import EmulatedGame
-from pong_pg.games.envs import AtariEnvs
+from pong_pg.games.consoles import FIRE, Consoles
+from pong_pg.games.envs import AtariEnvs, RandomDraws
 from pong_pg.games.game import Game
-from pong_pg.games.rules import STANDARD_STICKY, parse_atari_id
 from pong_pg.games.screens import FIELD, GREYS, PONG_SIZE, pong_screen, pong_screen_from_palette
-from pong_pg.settings.parts import Defaults, Preset, take, when
-from pong_pg.settings.values import setting
+from pong_pg.settings.declared import PongRules
+from pong_pg.support.errors import InputError
 
-# In Gymnasium's order. The controller is a knob, and turning it right moves the paddle up.
+# These are in Gymnasium's order. The controller is a knob, and turning it right moves a paddle up.
 ACTION_NAMES = ("NOOP", "FIRE", "RIGHT (up)", "LEFT (down)", "RIGHTFIRE (up)", "LEFTFIRE (down)")
 ACTION_SETS = {"two": (4, 5), "three": (1, 4, 5), "all": (0, 1, 2, 3, 4, 5)}
-# Without a critic to stand in for what is cut off, a rollout must be long.
-WHOLE_RALLIES = {"num_envs": 64, "rollout_steps": 128, "minibatch_size": 2048}
+COURSE_OPENING_MOVES = 5
 
 
 @dataclass(frozen=True)
-class Pong(EmulatedGame, name="pong"):
-    observes, screen_size = ("screens", "Pong's screens"), PONG_SIZE
-    score_range, has_rallies, has_two_players = (-21.0, 21.0), True, True
-    defaults: ClassVar[Defaults] = {
-        # Without sticky actions, one memorised rally wins, and little else is learned.
-        when(): {"network": "correlation", "sticky": STANDARD_STICKY}
-        | {"gae_lambda": 0.95, "entropy": 0.02},
-        when(preset="quick"): {"sticky": 0.0},
-        when(preset="best"): {"network": "correlation-wide"},
-    }
+class Pong(PongRules, EmulatedGame):
+    kind = "pong"
+    observes = ("screens", "Pong's screens")
+    screen_size = PONG_SIZE
+    score_range = (-21.0, 21.0)
+    has_rallies = True
+    has_two_players = True
 
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        parsed = parse_atari_id(choice)
-        return parsed is not None and parsed.rom == "pong"
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.course_timing and self.self_play:
+            raise InputError("--course-timing cannot be used with --self-play. Leave out one.")
 
     @classmethod
     def stock_rules(cls, env: str, given: Mapping[str, Any]) -> dict[str, Any]:
         rules = cls.said_by_id(env)
-        return rules | {"frame_stack": 3 if given.get("sticky", rules.get("sticky")) else 2}
+        is_sticky = given.get("sticky", rules.get("sticky"))
+        return rules | {"frame_stack": 3 if is_sticky else 2}
+
+    def envs_on(self, consoles: Consoles, num_envs: int, copy: bool) -> AtariEnvs:
+        if self.self_play:
+            return SelfPlayEnvs(self, consoles, num_envs, copy)
+        if self.course_timing:
+            return CourseEnvs(self, consoles, num_envs, copy)
+        return AtariEnvs(self, consoles, num_envs, copy)
 
     def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
         return pong_screen(frame)
@@ -58,13 +57,14 @@ class Pong(EmulatedGame, name="pong"):
         return ACTION_SETS[self.actions]
 
     def glimpse(self, observation: np.ndarray) -> np.ndarray:
-        fading = np.linspace(1, 0.4, len(observation))[::-1, None, None]  # older is dimmer
-        return (observation * fading).max(0).astype(np.uint8)
+        """All the stacked screens in one picture, with the older ones dimmer."""
+        brightness = np.linspace(1, 0.4, len(observation))[::-1, None, None]
+        return (observation * brightness).max(0).astype(np.uint8)
 
     def regions(self, observation: np.ndarray) -> np.ndarray:
-        """The ball and each paddle, in each frame."""
-        one_frame = np.eye(len(observation), dtype=bool)[..., None, None]
-        return np.concatenate([one_frame & (observation == grey) for grey in GREYS])
+        """A mask for the ball and for each paddle, on each screen."""
+        one_screen = np.eye(len(observation), dtype=bool)[..., None, None]
+        return np.concatenate([one_screen & (observation == grey) for grey in GREYS])
 
     def screen_area(self, picture: np.ndarray) -> np.ndarray:
         return picture[FIELD[0].start : FIELD[0].stop]
@@ -73,16 +73,31 @@ class Pong(EmulatedGame, name="pong"):
         return [ACTION_NAMES[action] for action in ACTION_SETS[self.actions]]
 
     def fits(self, observation_shape: tuple[int, ...], actions: range | None) -> bool:
-        own = range(len(ACTION_SETS[self.actions]))
-        return observation_shape == self.observation_shape and actions == own
+        own_actions = range(len(ACTION_SETS[self.actions]))
+        return observation_shape == self.observation_shape and actions == own_actions
+
+    @property
+    def skips_per_step(self) -> int:
+        return 2 if self.course_timing else 1
+
+    @property
+    def against_itself(self) -> bool:
+        return self.self_play
+
+    @property
+    def as_scored(self) -> Game:
+        return replace(self, self_play=False)
 
     @property
     def obstacle_to_fast_engine(self) -> str | None:
         return "it covers mode 0 and difficulty 0 only" if self.mode or self.difficulty else None
 
 
-class _Pairs(AtariEnvs):
-    """Two envs are one game, so they share its timing. Each has its own sticky actions."""
+class SelfPlayEnvs(AtariEnvs):
+    """Each pair of envs is the two sides of one game.
+
+    So they share its frame skips and its random start. Each side has its own sticky actions.
+    """
 
     def _draw_frames(self, shape: int | tuple[int, int]) -> np.ndarray:
         return super()._draw_frames(shape)[..., ::2].repeat(2, -1)
@@ -95,32 +110,11 @@ class _Pairs(AtariEnvs):
             raise ValueError("envs that play each other cannot have a seed each")
 
 
-@dataclass(frozen=True)
-class SelfPlayPong(Pong, name="self-play"):
-    self_play: bool = setting(False, "train against itself, not the computer", exclusive=True)
+class CourseEnvs(AtariEnvs):
+    """Each game starts as in the course: with the fire button, and then some random moves."""
 
-    title = "Pong for two"
-    against_itself, envs_class = True, _Pairs
-
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        return False  # its setting chooses it, and no id
-
-    @property
-    def as_scored(self) -> Game:
-        return take(Pong, asdict(self))
-
-
-class PongPreset(Preset):
-    @classmethod
-    def conflicts(cls, config: Any) -> Iterator[str]:
-        if not issubclass(config.parts["game"], Pong):
-            yield f"--preset {cls.name} is for Pong, not {config.env}. Leave out one of them."
-
-
-class Quick(PongPreset, name="quick"):
-    """The soonest win, without sticky actions."""
-
-
-class Best(PongPreset, name="best"):
-    """The highest score."""
+    def _serve(self, which: np.ndarray, draws: RandomDraws | None) -> None:
+        self._press(np.full(self.num_envs, FIRE, np.int8), self.rules.frame_skip * which)
+        self._stack[which] = self._stack[which, -1:]
+        for _ in range(COURSE_OPENING_MOVES):
+            self._decide(self.np_random.choice(self.ale_actions, self.num_envs), which)

@@ -14,7 +14,7 @@ import gymnasium
 import numpy as np
 
 from pong_pg.games.game import Game, StockEnv
-from pong_pg.settings.values import setting
+from pong_pg.settings.declared import AtariRules
 from pong_pg.support.errors import InputError
 
 _TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")
@@ -74,22 +74,10 @@ def _roms() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Rules(Game):
-    sticky: float = setting(0.0, "chance that an action repeats", high=0.99, exclusive=True)
-    frame_skip: int = setting(4, "emulator frames in a decision", low=1, high=32, exclusive=True)
-    frame_stack: int = setting(2, "screens in an observation", low=1, high=8, exclusive=True)
-    actions: str = setting(
-        "three", "Pong's: up and down, stay, fire", choices=("two", "three", "all"), exclusive=True
-    )
-    noop_max: int = setting(30, "the most idle frames before a start", high=120, exclusive=True)
-    mode: int = setting(0, "ALE's game mode; 0 is the game's default", high=255, exclusive=True)
-    difficulty: int = setting(0, "ALE's difficulty", high=3, exclusive=True)
-
-    title = "Atari games"
-    emulated, zoom = True, 3
+class Rules(AtariRules, Game):
+    emulated = True
+    zoom = 3
     screen_size: ClassVar[int]
-    skips_per_step: ClassVar[int] = 1
-    """A decision is held for the first frame skip. Any further ones are idle."""
 
     def __post_init__(self) -> None:
         if self.id.env_frame_skip is None and self.frame_skip != STANDARD_FRAME_SKIP:
@@ -133,6 +121,11 @@ class Rules(Game):
         parsed = parse_atari_id(self.env)
         assert parsed is not None, f"{self.env} is no Atari game"
         return parsed
+
+    @property
+    def skips_per_step(self) -> int:
+        """Frame skips in one decision. The action is held for the first, and others are idle."""
+        return 1
 
     @property
     def pools_frames(self) -> bool:

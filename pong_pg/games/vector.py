@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -13,7 +13,6 @@ from gymnasium.wrappers import TimeLimit
 
 from pong_pg.games.game import Envs, Game, Opening, StockEnv, Viewer
 from pong_pg.games.rules import parse_atari_id
-from pong_pg.settings.parts import Defaults, when
 from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError, first_line, unknown
 
@@ -26,19 +25,9 @@ class GymEnvs(SyncVectorEnv, Envs):
 
 
 @dataclass(frozen=True)
-class VectorGame(Game, name="vector"):
+class VectorGame(Game):
+    kind = "vector"
     observes = ("vectors",)
-    # One set for every such env. Scaled rewards and observations are what lets it be one.
-    defaults: ClassVar[Defaults] = {
-        when(): {"network": "mlp", "critic": "separate", "rewards": "scaled", "eval_games": 20}
-        | {"steps": 150_000, "num_envs": 16, "rollout_steps": 128, "minibatch_size": 256}
-        | {"lr": 1e-3, "critic_lr": 2e-3, "critic_epochs": 10, "entropy": 0.0}
-        | {"discount": 0.98, "gae_lambda": 0.95, "cut_at_points": False}
-    }
-
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        return parse_atari_id(choice) is None
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:

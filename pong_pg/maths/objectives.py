@@ -15,8 +15,7 @@ An objective is a pure function that asks for what it needs by the names of its 
     progress      how far the run has come, from 0 to just under 1
 
 At ratio 1 every objective has REINFORCE's gradient. They differ in what they do further away. The
-first line of each docstring is what `train.py --list-surrogates` shows. An algorithm's own
-objective is in its file in `algorithms/`; those here are alternatives to PPO's.
+first line of each docstring is what `train.py --list-surrogates` shows.
 """
 
 import inspect
@@ -29,18 +28,6 @@ from pong_pg.maths.distributions import Distribution
 
 INPUTS = ["ratio", "log_prob", "old_log_prob", "advantage", "kl", "entropy", "epsilon", "kl_weight"]
 INPUTS += ["distribution", "old_distribution", "action", "progress"]
-OBJECTIVES: dict[str, Callable[..., Tensor]] = {}
-
-
-def offer(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Let --surrogate name this function, with dashes for underscores."""
-    OBJECTIVES[function.__name__.replace("_", "-")] = function
-    return function
-
-
-def limits_the_ratio(name: str) -> bool:
-    """Whether an objective of ours is more than an advantage times one other term."""
-    return name in OBJECTIVES and len(inspect.signature(OBJECTIVES[name]).parameters) > 2
 
 
 def probability_ratio(log_prob: Tensor, old_log_prob: Tensor) -> Tensor:
@@ -48,7 +35,31 @@ def probability_ratio(log_prob: Tensor, old_log_prob: Tensor) -> Tensor:
     return (log_prob - old_log_prob).clamp(max=20).exp()
 
 
-@offer
+def logprob(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """A log p
+
+    Its gradient is the policy gradient, but only for the policy that played the samples.
+    """
+    return advantage * log_prob
+
+
+def ratio(ratio: Tensor, advantage: Tensor) -> Tensor:
+    """r A
+
+    Importance sampling makes old samples usable, but nothing in it keeps the policy near them.
+    """
+    return ratio * advantage
+
+
+def clip(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
+    """min(r A, clip(r, 1 - eps, 1 + eps) A)
+
+    A sample stops pushing once its probability has moved far enough in the wanted direction, and
+    never stops pulling back after a move in the wrong one.
+    """
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
+
+
 def kl_penalty(ratio: Tensor, advantage: Tensor, kl: Tensor, kl_weight: float) -> Tensor:
     """r A - kl_weight KL(old, new)
 
@@ -57,7 +68,6 @@ def kl_penalty(ratio: Tensor, advantage: Tensor, kl: Tensor, kl_weight: float) -
     return ratio * advantage - kl_weight * kl
 
 
-@offer
 def dual_clip(ratio: Tensor, advantage: Tensor, epsilon: float, c: float = 3.0) -> Tensor:
     """clip, but at least c A where A < 0, with c = 3
 
@@ -67,7 +77,6 @@ def dual_clip(ratio: Tensor, advantage: Tensor, epsilon: float, c: float = 3.0) 
     return torch.where(advantage < 0, torch.maximum(clipped, c * advantage), clipped)
 
 
-@offer
 def spo(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     """r A - |A| (r - 1)^2 / (2 eps)
 
@@ -77,7 +86,6 @@ def spo(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     return ratio * advantage - advantage.abs() * (ratio - 1) ** 2 / (2 * epsilon)
 
 
-@offer
 def clip_higher(ratio: Tensor, advantage: Tensor, epsilon: float, upper: float = 0.28) -> Tensor:
     """min(r A, clip(r, 1 - eps, 1 + upper) A), with upper = 0.28
 
@@ -86,7 +94,6 @@ def clip_higher(ratio: Tensor, advantage: Tensor, epsilon: float, upper: float =
     return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + upper) * advantage)
 
 
-@offer
 def cispo(ratio: Tensor, log_prob: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     """clip(r, 1 - eps, 1 + eps) A log p, with no gradient through r
 
@@ -95,7 +102,6 @@ def cispo(ratio: Tensor, log_prob: Tensor, advantage: Tensor, epsilon: float) ->
     return ratio.detach().clamp(1 - epsilon, 1 + epsilon) * advantage * log_prob
 
 
-@offer
 def sapo(ratio: Tensor, advantage: Tensor, tau: float = 1.0, tau_negative: float = 1.05) -> Tensor:
     """(4 / tau) sigmoid(tau (r - 1)) A, with tau = 1, or 1.05 where A < 0
 
@@ -105,7 +111,6 @@ def sapo(ratio: Tensor, advantage: Tensor, tau: float = 1.0, tau_negative: float
     return 4 / steepness * torch.sigmoid(steepness * (ratio - 1)) * advantage
 
 
-@offer
 def rollback(ratio: Tensor, advantage: Tensor, epsilon: float, alpha: float = 0.3) -> Tensor:
     """clip, with a slope of -alpha in place of its flat part, and alpha = 0.3
 
@@ -115,7 +120,6 @@ def rollback(ratio: Tensor, advantage: Tensor, epsilon: float, alpha: float = 0.
     return torch.minimum(ratio * advantage, (clipped - alpha * (ratio - clipped)) * advantage)
 
 
-@offer
 def truly(
     ratio: Tensor, advantage: Tensor, kl: Tensor, delta: float = 8e-4, alpha: float = 20
 ) -> Tensor:
@@ -127,7 +131,6 @@ def truly(
     return ratio * advantage - alpha * kl * too_far
 
 
-@offer
 def discovered(ratio: Tensor, advantage: Tensor, alpha: float = 2, beta: float = 0.6) -> Tensor:
     """r A - relu(x - c tanh(x / c)); x = (r - 1) A and c = 2, or A log r and 0.6 where A < 0
 
@@ -138,7 +141,6 @@ def discovered(ratio: Tensor, advantage: Tensor, alpha: float = 2, beta: float =
     return ratio * advantage - torch.relu(x - c * torch.tanh(x / c))
 
 
-@offer
 def mdpo(
     ratio: Tensor,
     advantage: Tensor,
@@ -153,13 +155,35 @@ def mdpo(
     return ratio * advantage - distribution.kl(old_distribution) / (1 - progress)
 
 
-@offer
 def ratio_first(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     """A min(r, clip(r, 1 - eps, 1 + eps))
 
     A common slip, kept to be compared with: the minimum comes before the product.
     """
     return advantage * torch.minimum(ratio, ratio.clamp(1 - epsilon, 1 + epsilon))
+
+
+OBJECTIVES: dict[str, Callable[..., Tensor]] = {
+    "logprob": logprob,
+    "ratio": ratio,
+    "clip": clip,
+    "kl-penalty": kl_penalty,
+    "dual-clip": dual_clip,
+    "spo": spo,
+    "clip-higher": clip_higher,
+    "cispo": cispo,
+    "sapo": sapo,
+    "rollback": rollback,
+    "truly": truly,
+    "discovered": discovered,
+    "mdpo": mdpo,
+    "ratio-first": ratio_first,
+}
+
+
+def limits_the_ratio(name: str) -> bool:
+    """Whether an objective of ours is more than an advantage times one other term."""
+    return name in OBJECTIVES and len(inspect.signature(OBJECTIVES[name]).parameters) > 2
 
 
 def adapt_kl_weight(weight: float, kl: float, target: float) -> float:

@@ -1,1 +1,1 @@
-"""Plain torch networks. A new one is one file here, with a subclass of `network.Network`."""
+"""Plain torch networks. `policy.NETWORKS` lists those that --network offers."""

@@ -8,7 +8,7 @@ stay fixed. Everything after them is learned.
 
 import math
 from functools import cache
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from pong_pg.games.screens import (
     spans_of,
 )
 from pong_pg.networks.network import RECENT_ACTIONS, PongOnly, Spaces, one_hot, orthogonal
-from pong_pg.settings.parts import Defaults, when
 
 USUAL_LENGTHS = (1, 2, 8, 8)  # of each profile, in pixels
 FINE = 4.0  # bumps are evenly spaced out to about this displacement, and spread apart beyond
@@ -120,20 +119,10 @@ def profiles_from(spans: Tensor) -> Tensor:
     return ((along >= starts) & (along < starts + lengths)).float()
 
 
-class CorrelationNetwork(PongOnly, name="correlation"):
+class CorrelationNetwork(PongOnly):
     """The features, then two dense layers."""
 
     features = 96
-    defaults: ClassVar[Defaults] = {
-        # Many envs and short rollouts, which compiled code plays.
-        when(): {"actions": "all", "frame_stack": 3, "steps": 8_000_000, "num_envs": 2048}
-        | {"rollout_steps": 16, "minibatch_size": 8192, "optimiser": "muon", "lr": 5e-3}
-        | {"critic_lr": 4e-3, "gae_lambda": 0.85, "value_weight": 4.0, "entropy": 0.015},
-        # One rally is enough, so look less far ahead, and explore more for a shot that always wins.
-        when(preset="quick"): {"actions": "three", "steps": 3_000_000}
-        | {"discount": 0.97, "entropy": 0.06},
-        when(preset="best"): {"steps": 60_000_000, "discount": 0.993},
-    }
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -163,7 +152,7 @@ class CorrelationNetwork(PongOnly, name="correlation"):
         return self.layers(self.fixed(profiles_from(spans), past_actions))
 
 
-class WideCorrelationNetwork(CorrelationNetwork, name="correlation-wide"):
+class WideCorrelationNetwork(CorrelationNetwork):
     features = 128
 
 

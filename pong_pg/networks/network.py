@@ -10,8 +10,6 @@ import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor, nn
 
-from pong_pg.settings.parts import Part
-
 # A press moves Pong's paddle for about 13 frames, so recent actions are part of the state.
 RECENT_ACTIONS = 4
 NO_ACTION = -1
@@ -66,31 +64,26 @@ class Spaces:
         )
 
 
-class Network(nn.Module, Part):
-    """From observations to `features` numbers, on which a Policy puts its heads.
+class Network(nn.Module):
+    """Turns an observation into `features` numbers, on which a Policy puts its output layers.
 
-    `class Mine(Network, name="mine")` in a new file of `networks/` adds `--network mine`. It is
-    made from the `Spaces`, and needs `features` and `forward`.
+    A subclass is made from the `Spaces`, and needs `features` and `forward`.
     """
 
     features: int
-    found_in = "networks"
-    needs: ClassVar[str] = ""  # one of the things that the game `observes`; by default, any
-    keeps_observations: ClassVar[bool] = True  # unless `encode` makes them tiny
-    searchable: ClassVar[bool] = True  # its weights are few enough to search without gradients
+    reads: ClassVar[str] = "anything"
+    """What a game must offer in its `observes` for this network to work on it."""
+    keeps_observations: ClassVar[bool] = True
+    """Whether rollouts hold whole observations, because `encode` does not make them tiny."""
+    searchable: ClassVar[bool] = True
+    """Whether it has few enough weights for episodic PPO to search them."""
     twice_differentiable: ClassVar[bool] = True
     prefers_gpu = False
 
     @classmethod
-    def build(cls, spaces: Spaces, choice: str) -> "Network":
-        return cls(spaces)
-
-    @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
-        seen = ("", *config.parts["game"].observes)
-        if cls.needs not in seen:
-            fitting = ", ".join(n for n in Network.choices() if Network.offered()[n].needs in seen)
-            yield f"--network {cls.name} cannot read {config.env}. Choices: {fitting}."
+        """The reasons, if any, why it cannot work with the rest of a run's Config."""
+        yield from ()
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
         """A new array that holds what `forward` reads. Rollouts store this form."""
@@ -109,7 +102,11 @@ class Network(nn.Module, Part):
 
 
 class PongOnly(Network):
-    needs, keeps_observations, searchable = "Pong's screens", False, False
+    """A network that relies on Pong's screens showing only a ball and two paddles."""
+
+    reads = "Pong's screens"
+    keeps_observations = False
+    searchable = False
 
 
 def orthogonal(layer: Weighted, gain: float = math.sqrt(2)) -> Weighted:

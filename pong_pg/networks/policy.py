@@ -1,7 +1,4 @@
-"""A network with heads: the actions' logits and, if there is a critic, a value.
-
-Acting in several envs at once, with a memory of each one's recent actions.
-"""
+"""The policy, which is a network with output layers, and the Actor that plays envs with it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,8 +8,40 @@ import torch
 from torch import Tensor, nn
 
 from pong_pg.maths.distributions import Categorical, Distribution, Gaussian
+from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
+from pong_pg.networks.course import BinaryCourseNetwork, CourseNetwork
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces, orthogonal
+from pong_pg.networks.pong import PongNetwork, TinyPongNetwork
+from pong_pg.networks.standard import MlpNetwork, NatureNetwork, TinyMlpNetwork, UserNetwork
+from pong_pg.support.errors import unknown
 from pong_pg.support.heartbeat import beat
+from pong_pg.usercode.references import is_reference
+
+# Each of these also needs a family, in recipes.py.
+NETWORKS: dict[str, type[Network]] = {
+    "correlation": CorrelationNetwork,
+    "correlation-wide": WideCorrelationNetwork,
+    "course": CourseNetwork,
+    "course-binary": BinaryCourseNetwork,
+    "mlp": MlpNetwork,
+    "mlp-tiny": TinyMlpNetwork,
+    "nature": NatureNetwork,
+    "pong": PongNetwork,
+    "pong-tiny": TinyPongNetwork,
+}
+
+
+def network_class(choice: str) -> type[Network]:
+    """The class that a value of --network stands for."""
+    if is_reference(choice):
+        return UserNetwork
+    if choice not in NETWORKS:
+        raise unknown("--network", choice, NETWORKS)
+    return NETWORKS[choice]
+
+
+def build_network(choice: str, spaces: Spaces) -> Network:
+    return UserNetwork(spaces, choice) if is_reference(choice) else network_class(choice)(spaces)
 
 
 class Policy(nn.Module):
@@ -21,12 +50,11 @@ class Policy(nn.Module):
     def __init__(self, spaces: Spaces, network: str, critic: str) -> None:
         super().__init__()
         self.spaces, self.network, self.critic = spaces, network, critic
-        build = Network.find("--network", network).build
-        self.trunk = build(spaces, network)
+        self.trunk = build_network(network, spaces)
         self.action_head = self.trunk.make_head(spaces.actions)
         self.log_std = nn.Parameter(torch.zeros(spaces.actions)) if spaces.continuous else None
         self.distribution: type[Distribution] = Gaussian if spaces.continuous else Categorical
-        self.critic_trunk = build(spaces, network) if critic == "separate" else None
+        self.critic_trunk = build_network(network, spaces) if critic == "separate" else None
         self.value_head = None
         if critic != "none":
             self.value_head = orthogonal(nn.Linear(self.trunk.features, 1), gain=1.0)
@@ -99,14 +127,10 @@ Stream = np.random.Generator | None
 
 
 class Behaviour(NamedTuple):
-    """How an algorithm wants its rollouts played."""
+    """What chooses the actions in a rollout. If it is `greedy`, it takes the likeliest ones."""
 
     forward: Forward
     greedy: bool = False
-    one_episode: bool = False
-    """Only each env's first episode counts, and the rollout ends once they all have."""
-    varied_starts: bool = False
-    """It overrides --same-starts."""
 
 
 class Decisions(NamedTuple):

@@ -106,7 +106,7 @@ class DetailLayer(nn.Module):
         return sums.diff(prepend=torch.zeros_like(sums[..., :1])).flatten(1) @ self.weight
 
 
-class PongNetwork(PongOnly, name="pong"):
+class PongNetwork(PongOnly):
     """The screen's convolution, its fine detail and the recent actions, then two dense layers."""
 
     features = HIDDEN
@@ -141,7 +141,7 @@ class PongNetwork(PongOnly, name="pong"):
         return torch.relu(self.second_norm(self.second(self.first_norm(hidden).relu())))
 
 
-class TinyPongNetwork(PongOnly, name="pong-tiny"):
+class TinyPongNetwork(PongOnly):
     """Few enough weights to search without gradients: a 1x1 convolution, pooled smoothly.
 
     It mixes the colour planes and their motion into three channels. Each is summed over the screen

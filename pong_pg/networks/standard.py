@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from pong_pg.networks.network import Network, Spaces, as_floats, orthogonal
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
-from pong_pg.usercode.references import is_reference
 
 
-class NatureNetwork(Network, name="nature"):
+class NatureNetwork(Network):
     """The network of Mnih et al. (2015)."""
 
-    features, needs, searchable, prefers_gpu = 512, "screens", False, True
+    features = 512
+    reads = "screens"
+    searchable = False
+    prefers_gpu = True
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -34,10 +36,10 @@ class NatureNetwork(Network, name="nature"):
         return self.layers(as_floats(inputs))
 
 
-class MlpNetwork(Network, name="mlp"):
+class MlpNetwork(Network):
     """Tanh layers on observations standardised by everything seen in training so far."""
 
-    needs = "vectors"
+    reads = "vectors"
     widths: tuple[int, ...] = (64, 64)
     mean: Tensor
     variance: Tensor
@@ -65,22 +67,14 @@ class MlpNetwork(Network, name="mlp"):
         return hidden
 
 
-class TinyMlpNetwork(MlpNetwork, name="mlp-tiny"):
+class TinyMlpNetwork(MlpNetwork):
     widths = (16,)
 
 
-class UserNetwork(Network, name="your own"):
+class UserNetwork(Network):
     """CLASS(observation_shape), a module from float observations (B, ...) to features (B, D)."""
 
     prefers_gpu = True
-
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        return is_reference(choice)
-
-    @classmethod
-    def build(cls, spaces: Spaces, choice: str) -> Network:
-        return cls(spaces, choice)
 
     def __init__(self, spaces: Spaces, reference: str) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """policy.pt: weights, and everything else that replay needs, as tensors and plain values."""
 
 import contextlib
+import zipfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -8,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector
 
+from pong_pg.algorithms.eppo import with_context
+from pong_pg.course import readers
 from pong_pg.fast.twins import accelerate
+from pong_pg.games.choose import game_for
 from pong_pg.games.game import Game
-from pong_pg.networks.network import Network, Spaces
-from pong_pg.networks.policy import Actor, Policy, Stream
-from pong_pg.networks.population import Population, context_of
-from pong_pg.settings.parts import Part
+from pong_pg.networks.network import Spaces
+from pong_pg.networks.policy import NETWORKS, Actor, Policy, Stream
+from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
 from pong_pg.support.errors import InputError
 from pong_pg.support.shell import quoted
@@ -45,9 +47,7 @@ class SavedPolicy:
         if (context := self.context) is None:
             accelerate(policy)
             return Actor(policy, policy, len(streams), streams)
-        mean = parameters_to_vector(policy.actor_parameters())
-        forward = Population(policy, lambda inputs: mean + context_of(inputs) @ context.T)
-        return Actor(policy, forward, len(streams), streams)
+        return Actor(policy, with_context(policy, context), len(streams), streams)
 
     def require_trust(self, named_env: str | None) -> None:
         if self.game.imports_module and not named_env:
@@ -64,24 +64,24 @@ class SavedPolicy:
             raise InputError(f"this policy does not fit the spaces of {self.game.env}.")
 
 
-class Reader(Part, name="policy"):
-    """Reads a kind of policy file. A subclass claims the paths of another kind."""
-
-    found_in = "readers"
-
-    @classmethod
-    def claims(cls, choice: str) -> bool:
-        return True
-
-    @staticmethod
-    def read(path: Path, network: str | None) -> SavedPolicy:
-        return load_policy(path, network)
-
-
 @plain_torch()
 def open_policy(source: str | Path | None, network: str | None = None) -> SavedPolicy:
     path = policy_file(source)
-    return Reader.find("policy", str(path)).read(path, network)
+    if not is_our_file(path) and readers.may_be_course_file(path):
+        policy = readers.read_course_policy(path, network, MAX_POLICY_BYTES)
+        return SavedPolicy(policy, readers.GAME)
+    return load_policy(path, network)
+
+
+def is_our_file(path: Path) -> bool:
+    """Ours are torch's archives, with a format_version at the start of their content."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+            with archive.open(name) as content:
+                return b"format_version" in content.read(256)
+    except Exception:  # a damaged archive can fail in any way
+        return False
 
 
 def policy_file(source: str | Path | None) -> Path:
@@ -122,15 +122,15 @@ def load_policy(path: Path, network: str | None = None) -> SavedPolicy:
     name = content.get("network")
     if not isinstance(name, str):
         raise damaged(path, "policy")
-    if name not in Network.choices() and network is None:
+    if name not in NETWORKS and network is None:
         raise InputError(
             f"{path} was trained with a network of your own, {name[:80]!r}, and a policy file "
             "never runs code. Name that class with --network FILE.py:CLASS."
         )
-    if name in Network.choices() and network is not None:
+    if name in NETWORKS and network is not None:
         raise InputError(f"{path} uses the built-in network {name}. Leave out --network.")
     try:
-        game = Game.of(read_values(Game.settings(), content["task"]))
+        game = game_for(read_values(GAME_FIELDS, content["task"]))
         spaces = _read_spaces(content["spaces"], game)
     except Exception:
         raise damaged(path, "policy") from None

@@ -1,8 +1,6 @@
-"""The game's rewards on a scale that one learning rate suits. Scores never pass through here.
+"""Plays the envs with a policy, and returns what happened as a Rollout.
 
-Plays the envs with a policy, and returns what happened as a Rollout.
-
-The collector's twin: the same rollouts, played in compiled code.
+`Collector` is the definition. `CompiledCollector` gives the same rollouts from compiled code.
 """
 
 from dataclasses import dataclass
@@ -12,58 +10,22 @@ import numpy as np
 import torch
 
 from pong_pg.games.envs import AtariEnvs
-from pong_pg.games.game import MAX_ENVS, Envs
+from pong_pg.games.game import Envs
 from pong_pg.networks.policy import Actor, Behaviour, Policy
 from pong_pg.rollouts.rollout import Rollout
-from pong_pg.settings.values import setting
+from pong_pg.settings.declared import RolloutOptions
 from pong_pg.support.errors import RunError
 
-
-class RewardTransform:
-    """`raw`, their `sign`, or `scaled` by the spread of all discounted returns so far."""
-
-    def __init__(self, kind: str, discount: float, num_envs: int) -> None:
-        self.kind, self.discount = kind, discount
-        self.returns = np.zeros(num_envs)
-        self.moments = np.zeros(3)  # count, sum and sum of squares
-
-    def __call__(self, rewards: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        if self.kind != "scaled":
-            return np.sign(rewards) if self.kind == "sign" else rewards
-        for reward, end in zip(rewards, ends, strict=True):
-            self.returns = self.discount * self.returns + reward
-            self.moments += len(reward), self.returns.sum(), self.returns @ self.returns
-            self.returns[end] = 0
-        mean, mean_square = self.moments[1:] / self.moments[0]
-        spread = np.sqrt(max(mean_square - mean**2, 0))
-        return rewards / spread if spread > 1e-6 else rewards
-
-    def forget(self) -> None:
-        self.returns[:] = 0
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"returns": self.returns, "moments": self.moments}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.returns[:], self.moments[:] = state["returns"], state["moments"]
-
-
-@dataclass(frozen=True)
-class RolloutOptions:
-    title = "rollouts"
-    num_envs: int = setting(128, "games played side by side", low=1, high=MAX_ENVS)
-    rollout_steps: int = setting(32, "decisions in each between updates", low=1, high=100_000)
-    fresh_rollouts: bool = setting(False, "start every rollout with new games")
-    same_starts: bool = setting(False, "on vector observations, seed all games alike")
-    rewards: str = setting("raw", "scaled is by returns' spread", choices=("raw", "sign", "scaled"))
+SCREENS_AT_ONCE = 1024  # a network needs much memory for each stack of screens
 
 
 class Played(NamedTuple):
-    """Arrays that begin (T, N), except for the last two."""
+    """What T steps of N envs gave. Every array begins (T, N), except for the last two."""
 
     inputs: np.ndarray
     logits: np.ndarray
     values: np.ndarray | None
+    """None unless the critic shares the policy's network."""
     actions: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
@@ -85,61 +47,94 @@ class Collector:
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
-        count, rng = self.envs.num_envs, None if self.behaviour.greedy else self.rng
-        self.actor = Actor(self.policy, self.behaviour.forward, count, rng)
-        self.rewards = RewardTransform(self.options.rewards, self.discount, count)
-        self.observations, self.started = np.zeros(0), False
-
-    def play(self) -> Played:
-        envs, actor, decisions, outcomes, finals = self.envs, self.actor, [], [], []
-        envs.draw_ahead(self.options.rollout_steps)
-        finished = np.zeros(envs.num_envs, bool)
-        for _ in range(self.options.rollout_steps):
-            decisions.append(actor.act(self.observations))
-            outcome = envs.step(self.policy.spaces.to_env(decisions[-1].actions))
-            self.observations, rewards, terminated, truncated, info = outcome
-            outcomes.append((rewards, terminated, truncated, envs.points(terminated, info)))
-            if "final_obs" in info:
-                if truncated.any():
-                    final = self.observations.copy()
-                    final[truncated] = np.stack(info["final_obs"][truncated])
-                    finals += list(actor.encode(final)[truncated])
-                actor.forget(terminated | truncated)
-                finished |= terminated | truncated
-                if self.behaviour.one_episode and finished.all():
-                    break
-        steps = (*zip(*decisions, strict=True), *zip(*outcomes, strict=True))
-        arrays: list[Any] = [None if column[0] is None else np.stack(column) for column in steps]
-        return Played._make([*arrays, np.array(finals), actor.encode(self.observations)])
+        num_envs = self.envs.num_envs
+        rng = None if self.behaviour.greedy else self.rng
+        self.actor = Actor(self.policy, self.behaviour.forward, num_envs, rng)
+        self.rewards = RewardTransform(self.options.rewards, self.discount, num_envs)
+        self.observations = np.zeros(0)
+        self.started = False
 
     def collect(self) -> Rollout:
+        """Play one rollout, and add the critic's values to it."""
         if not self.started or self.options.fresh_rollouts:
             self.start_episodes()
         played = self.play()
-        inputs, logits, values, actions, rewards, terminated, truncated, points, *_ = played
-        numbers = (rewards, inputs) if inputs.dtype.kind == "f" else (rewards,)
-        if not all(np.isfinite(array).all() for array in numbers):
-            raise RunError("the environment gave a reward or observation that is not a number.")
-        if values is None:  # a separate critic can see the whole rollout at once
-            values = self._values(inputs.reshape(-1, *inputs.shape[2:])).reshape(rewards.shape)
+        _require_numbers(played)
+
+        values = played.values
+        if values is None:  # a separate critic can look at the whole rollout at once
+            all_inputs = played.inputs.reshape(-1, *played.inputs.shape[2:])
+            values = self._values(all_inputs).reshape(played.rewards.shape)
         next_values = np.concatenate([values[1:], self._values(played.next_inputs)[None]])
         if len(played.final_inputs):
-            next_values[truncated] = self._values(played.final_inputs)
-        ends = terminated | truncated
-        learned = self.rewards(rewards, ends).astype(np.float32)
-        scored = [rewards.astype(np.float32), terminated, truncated]
-        if self.behaviour.one_episode:
-            scored = [column * (ends.cumsum(0) == ends) for column in scored]
-        arrays = (inputs, actions, logits, learned, *scored, points, values, next_values)
-        return Rollout(*(torch.from_numpy(array).to(self.policy.device) for array in arrays))
+            next_values[played.truncated] = self._values(played.final_inputs)
+
+        rewards = self.rewards(played.rewards, played.terminated | played.truncated)
+        arrays = dict(
+            inputs=played.inputs,
+            actions=played.actions,
+            logits=played.logits,
+            rewards=rewards.astype(np.float32),
+            game_rewards=played.rewards.astype(np.float32),
+            terminated=played.terminated,
+            truncated=played.truncated,
+            points=played.points,
+            values=values,
+            next_values=next_values,
+        )
+        device = self.policy.device
+        return Rollout(**{name: torch.from_numpy(x).to(device) for name, x in arrays.items()})
+
+    def play(self) -> Played:
+        envs, actor = self.envs, self.actor
+        decisions, outcomes = [], []
+        final_inputs: list[np.ndarray] = []
+        has_ended = np.zeros(envs.num_envs, bool)
+        envs.draw_ahead(self.options.rollout_steps)
+        for _ in range(self.options.rollout_steps):
+            decision = actor.act(self.observations)
+            outcome = envs.step(self.policy.spaces.to_env(decision.actions))
+            self.observations, rewards, terminated, truncated, info = outcome
+            decisions.append(decision)
+            outcomes.append((rewards, terminated, truncated, envs.points(terminated, info)))
+            if "final_obs" not in info:  # no episode ended on this step
+                continue
+            if truncated.any():
+                final = self.observations.copy()
+                final[truncated] = np.stack(info["final_obs"][truncated])
+                final_inputs.extend(actor.encode(final)[truncated])
+            actor.forget(terminated | truncated)
+            has_ended |= terminated | truncated
+            if self.may_stop(has_ended):
+                break
+
+        inputs, logits, values, actions = zip(*decisions, strict=True)
+        rewards, terminated, truncated, points = map(np.stack, zip(*outcomes, strict=True))
+        return Played(
+            inputs=np.stack(inputs),
+            logits=np.stack(logits),
+            values=None if values[0] is None else np.stack(values),
+            actions=np.stack(actions),
+            rewards=rewards,
+            terminated=terminated,
+            truncated=truncated,
+            points=points,
+            final_inputs=np.array(final_inputs),
+            next_inputs=actor.encode(self.observations),
+        )
+
+    def may_stop(self, has_ended: np.ndarray) -> bool:
+        """Whether to end a rollout early, given which envs have ended an episode in it."""
+        return False
 
     def start_episodes(self) -> None:
         self.actor.forget()
         self.rewards.forget()
         seed: Any = int(self.rng.integers(2**31))
-        if self.options.same_starts and not self.behaviour.varied_starts:
+        if self.options.same_starts:
             seed = [seed] * self.envs.num_envs
-        self.observations, self.started = np.asarray(self.envs.reset(seed=seed)[0]), True
+        self.observations = np.asarray(self.envs.reset(seed=seed)[0])
+        self.started = True
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"rewards": self.rewards.state_dict()}
@@ -150,27 +145,29 @@ class Collector:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rewards.load_state_dict(state["rewards"])
         if "envs" in state:
-            self.observations, self.started = self.envs.load_state_dict(state["envs"]), True
+            self.observations = self.envs.load_state_dict(state["envs"])
             self.actor.recent_actions[:] = state["recent_actions"]
+            self.started = True
 
     @torch.no_grad()
     def _values(self, inputs: np.ndarray) -> np.ndarray:
         if self.policy.critic == "none":
             return np.zeros(len(inputs), np.float32)
-        at_once = 1024 if inputs.ndim == 4 else len(inputs)  # screens take much memory
+        at_once = SCREENS_AT_ONCE if inputs.ndim == 4 else len(inputs)
         parts = torch.from_numpy(inputs).split(at_once)
-        return torch.cat([self.policy.value(p.to(self.policy.device)) for p in parts]).cpu().numpy()
+        values = [self.policy.value(part.to(self.policy.device)) for part in parts]
+        return torch.cat(values).cpu().numpy()
 
 
 class CompiledCollector(Collector):
-    """Each of its rollouts lasts only until the next is collected."""
+    """It writes every rollout into the same memory, so each lasts only until the next."""
 
     envs: AtariEnvs
 
     @staticmethod
     def can_play(envs: Envs, policy: Policy, behaviour: Behaviour) -> bool:
-        usual = type(envs) is AtariEnvs and behaviour == Behaviour(policy)
-        return usual and envs.engine == "fast" and policy.twin is not None
+        is_usual = type(envs) is AtariEnvs and behaviour == Behaviour(policy)
+        return is_usual and envs.engine == "fast" and policy.twin is not None
 
     def __post_init__(self) -> None:
         from pong_pg.fast.correlation.rollout import CompiledRollout
@@ -187,17 +184,71 @@ class CompiledCollector(Collector):
     def play(self) -> Played:
         draws = self.envs.draw_ahead(self.options.rollout_steps)
         record = self._rollout.play(self._inputs, draws, self.rng.random(out=self._uniforms))
-        logits = record.outputs[: self.policy.spaces.actions].transpose(1, 2, 0)
-        values = record.outputs[-1] if self.policy.critic == "shared" else None
-        outcomes = (record.rewards, record.terminated, record.truncated, record.rewards != 0)
-        ends = record.final_inputs[record.truncated], self._inputs
-        return Played(record.inputs, logits, values, record.actions, *outcomes, *ends)
+        return Played(
+            inputs=record.inputs,
+            logits=record.outputs[: self.policy.spaces.actions].transpose(1, 2, 0),
+            values=record.outputs[-1] if self.policy.critic == "shared" else None,
+            actions=record.actions,
+            rewards=record.rewards,
+            terminated=record.terminated,
+            truncated=record.truncated,
+            points=record.rewards != 0,
+            final_inputs=record.final_inputs[record.truncated],
+            next_inputs=self._inputs,
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        games = {"envs": self.envs.state_dict(screens=False), "inputs": self._inputs}
-        return {"rewards": self.rewards.state_dict()} | games
+        return {
+            "rewards": self.rewards.state_dict(),
+            "envs": self.envs.state_dict(screens=False),
+            "inputs": self._inputs,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rewards.load_state_dict(state["rewards"])
         self.envs.load_state_dict(state["envs"])
-        self._inputs, self.started = np.asarray(state["inputs"]), True
+        self._inputs = np.asarray(state["inputs"])
+        self.started = True
+
+
+class RewardTransform:
+    """Puts rewards on a scale that one learning rate suits. Scores never pass through here.
+
+    `kind` is "raw" (unchanged), "sign" (-1, 0 or 1) or "scaled" (divided by the standard deviation
+    of all discounted returns so far).
+    """
+
+    def __init__(self, kind: str, discount: float, num_envs: int) -> None:
+        self.kind = kind
+        self.discount = discount
+        self.returns = np.zeros(num_envs)
+        self.moments = np.zeros(3)  # the count, sum and sum of squares of the returns
+
+    def __call__(self, rewards: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        if self.kind == "raw":
+            return rewards
+        if self.kind == "sign":
+            return np.sign(rewards)
+        for reward, end in zip(rewards, ends, strict=True):
+            self.returns = self.discount * self.returns + reward
+            self.moments += len(reward), self.returns.sum(), self.returns @ self.returns
+            self.returns[end] = 0
+        mean, mean_square = self.moments[1:] / self.moments[0]
+        deviation = np.sqrt(max(mean_square - mean**2, 0))
+        return rewards / deviation if deviation > 1e-6 else rewards
+
+    def forget(self) -> None:
+        self.returns[:] = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"returns": self.returns, "moments": self.moments}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.returns[:] = state["returns"]
+        self.moments[:] = state["moments"]
+
+
+def _require_numbers(played: Played) -> None:
+    inputs_are_finite = played.inputs.dtype.kind != "f" or np.isfinite(played.inputs).all()
+    if not (inputs_are_finite and np.isfinite(played.rewards).all()):
+        raise RunError("the environment gave a reward or observation that is not a number.")

@@ -1,6 +1,5 @@
 """Credit assignment: from a rollout's rewards to each action's advantage."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -9,25 +8,14 @@ from torch import Tensor
 from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS, gae, normalise, returns_from_start
 from pong_pg.maths.distributions import Distribution
 from pong_pg.rollouts.rollout import Batch, Rollout
-from pong_pg.settings.values import setting
+from pong_pg.settings.declared import CreditOptions
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import Function
 
 NAMES = ("gae", "future", "from-start", *CREDITS)
 
 
-@dataclass(frozen=True)
-class Credit:
-    title = "advantages"
-    credit: str = setting("gae", f"the estimator: {', '.join(NAMES)} or FILE.py:FUNCTION")
-    credit_options: str = setting("", "that function's own keyword arguments, as 'a=1, b=True'")
-    cut_at_points: bool = setting(True, "no credit across a point of Pong, or a lost life")
-    normaliser: str = setting(
-        "global-z", "how they are scaled", choices=("per-step", "global-z", "global-mean", "none")
-    )
-    discount: float = setting(0.99, "gamma", high=1)
-    gae_lambda: float = setting(0.97, "0 trusts the critic, 1 the rewards", high=1)
-
+class Credit(CreditOptions):
     def batch(self, rollout: Rollout, distribution: type[Distribution]) -> Batch:
         """The rollout with its advantages, and with steps and envs flattened into one axis."""
         usual = self.advantages(rollout)

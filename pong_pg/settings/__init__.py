@@ -1,1 +1,1 @@
-"""Declaring, reading, layering and saving settings. Each one is declared beside its code."""
+"""Declaring, reading, merging and saving settings. Nothing here needs torch."""

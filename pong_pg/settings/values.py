@@ -6,15 +6,16 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import Field, field
+from dataclasses import Field, field, fields, is_dataclass
 from decimal import Decimal
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, TypeVar
 
 from pong_pg.support.errors import InputError, unknown
 
 Settings = dict[str, Any]
 """Some settings, by name."""
+Group = TypeVar("Group")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
 _NUMBER = re.compile(r"([+-]?(?:\d[\d_]*+\.?[\d_]*+|\.\d+)(?:e[+-]?\d{1,3})?) ?([km]?)", re.ASCII)
@@ -28,15 +29,40 @@ def setting(
     low: float = 0,
     high: float = math.inf,
     positive: bool = False,
-    exclusive: bool = False,
+    only_for: str = "",
 ) -> Any:
-    """A dataclass field that is also a flag. Numbers lie in [low, high], above 0 if `positive`.
+    """Declare a dataclass field that is also a flag.
 
-    An `exclusive` one is refused, and not just ignored, by a game or algorithm that lacks it.
-    A run saved before the setting existed takes `default`, so that must keep the old behaviour.
+    A number must lie between `low` and `high`, and above 0 if it is `positive`. `only_for` names
+    the games or algorithms that have the setting. The others refuse it, and do not just ignore it.
     """
-    facts = {"help": help, "choices": choices, "exclusive": exclusive}
-    return field(default=default, metadata=facts | {"low": low, "high": high, "positive": positive})
+    limits = {"choices": choices, "low": low, "high": high, "positive": positive}
+    return field(default=default, metadata={"help": help, "only_for": only_for, **limits})
+
+
+def fields_of(*groups: Any) -> dict[str, Field[Any]]:
+    """The fields of these dataclasses, by name."""
+    return {one.name: one for group in groups if is_dataclass(group) for one in fields(group)}
+
+
+def take(group: type[Group], settings: Mapping[str, Any]) -> Group:
+    """Make the dataclass `group` from those of `settings` that are its fields."""
+    return group(**{name: settings[name] for name in fields_of(group) if name in settings})
+
+
+def refuse_unused(
+    settings: Mapping[str, Any], among: Mapping[str, Field[Any]], group: Any, chosen: str
+) -> None:
+    """Refuse a changed setting of `among` that the `chosen` game or algorithm does not have.
+
+    `group` is the dataclass of the settings that it does have.
+    """
+    used = fields_of(group)
+    for name, declared in among.items():
+        changed = settings.get(name, declared.default) != declared.default
+        only_for = declared.metadata["only_for"]
+        if changed and only_for and name not in used:
+            raise InputError(f"{flag(name)} is for {only_for}, not {chosen}. Leave it out.")
 
 
 def flag(name: str) -> str:

@@ -8,7 +8,8 @@ from functools import cached_property
 from statistics import fmean
 
 from pong_pg.algorithms.surrogate import flaws_of
-from pong_pg.games.game import Game
+from pong_pg.games.choose import game_class
+from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import Settings, flag
 from pong_pg.studies import statistics
 from pong_pg.studies.comparison import Comparison
@@ -23,7 +24,7 @@ from pong_pg.studies.statistics import (
 )
 from pong_pg.studies.study import Study
 
-_PROTOCOL = Game.settings().keys() - {"frame_stack", "actions"}
+_PROTOCOL = GAME_FIELDS.keys() - {"frame_stack", "actions"}
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Analysis:
     ) -> None:
         self.results, self.study, self.trials = results, study, trials
         self.in_batches = bool(study and study.in_batches)
-        games = {Game.find("environment", run.settings["env"]) for run in results}
+        games = {game_class(run.settings["env"]) for run in results}
         self.has_rallies = all(game.has_rallies for game in games)
         self.score_range = games.pop().score_range if len(games) == 1 else None
         scored = [run.summary for run in results if run.status == "finished"]

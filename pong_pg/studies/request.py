@@ -102,7 +102,7 @@ def make_request(*layers: Settings, **where: Any) -> Request:
             variants = {Config(**shared).surrogate: {}}
         else:
             variants = _cross([_choices("surrogate", DEFAULT_SURROGATES, label="")])
-            if Config(**shared).parts == Config().parts:
+            if Config(**shared).recipe == Config().recipe:
                 shared, seeds = overlay(DEFAULT_STUDY, shared), seeds or AUTO
     known = [variant.name for variant in earlier.variants] if earlier else []
     for name in variants or known:

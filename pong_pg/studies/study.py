@@ -11,13 +11,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pong_pg.algorithms.base import declared_algorithm
-from pong_pg.settings.parts import declared_in
-from pong_pg.settings.values import Settings, canonical, flag, read_number, read_value
+from pong_pg.algorithms.choose import declared_algorithm
+from pong_pg.settings.merging import completed
+from pong_pg.settings.values import Settings, canonical, fields_of, flag, read_number, read_value
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.files import read_json, write_json
 from pong_pg.training.code import relocated
-from pong_pg.training.config import FIELDS, completed, read_settings
+from pong_pg.training.config import FIELDS, read_settings
 from pong_pg.training.folder import RunFolder
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import placeless
@@ -42,7 +42,7 @@ class Range(NamedTuple):
         if name in FIELDS or not is_reference(owner) or self.low % 1 or self.high % 1:
             return self
         if holder == "algo_options":
-            declared = declared_in([declared_algorithm(owner).Options])
+            declared = fields_of(declared_algorithm(owner).Options)
             whole = option in declared and is_whole(None, declared[option].type)
         else:
             whole = parameters_of(owner).get(option, False)

@@ -71,6 +71,7 @@ def finish_run(
         "scores": plain,
         "scores_sticky": sticky,
         "scored_on": scored_on,
+        "recipe": str(config.recipe.used),
         "versions": {"python": platform.python_version()} | dict(map(_version, PACKAGES)),
     }
     write_json(folder / "summary.json", summary | facts)

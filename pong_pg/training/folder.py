@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from pong_pg.settings.files import RUN_FORMAT, format_config
+from pong_pg.settings.merging import completed
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import NewerFormat, read_json, visible_files, write_tree, writing
 from pong_pg.support.shell import command
 from pong_pg.support.tensorfiles import load_tensors, save_tensors
 from pong_pg.training import history
-from pong_pg.training.config import Config, completed, read_config
+from pong_pg.training.config import Config, read_config
 
 
 @dataclass(frozen=True)

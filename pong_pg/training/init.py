@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import (
     MAX_POLICY_BYTES,
-    Reader,
     SavedPolicy,
+    is_our_file,
     open_policy,
     policy_file,
 )
@@ -24,7 +24,10 @@ def inherited(given: Settings) -> Settings:
     saved = _open(given["init"], given.get("network"))
     saved.require_trust(given.get("env"))
     rules = asdict(saved.game)
-    return {"network": saved.policy.network} | {k: v for k, v in rules.items() if k != "sticky"}
+    rules.pop("sticky", None)
+    if not rules.get("course_timing"):  # --preset course may still turn it on
+        rules.pop("course_timing", None)
+    return {"network": saved.policy.network} | rules
 
 
 def carry_over(source: str, policy: Policy) -> None:
@@ -71,7 +74,7 @@ def _critic_fits(old: Policy, new: Policy) -> bool:
 
 
 def _open(source: str, network: str | None) -> SavedPolicy:
-    says_its_own = Reader.find("policy", str(policy_file(source))) is Reader
+    says_its_own = is_our_file(policy_file(source))
     return open_policy(source, network if is_reference(network or "") or not says_its_own else None)
 
 

@@ -22,7 +22,7 @@ from pong_pg.support.shell import command
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.support.workers import WorkerError
 from pong_pg.training.code import anchored, identified, keep_code, kept_env
-from pong_pg.training.config import Config, overlay, read_settings
+from pong_pg.training.config import Config, describe_recipe, overlay, read_settings
 from pong_pg.training.conflicts import refuse_large_batches
 from pong_pg.training.folder import RunFolder, load_checkpoint, new_folder, save_checkpoint
 from pong_pg.training.history import History, TensorBoardLog
@@ -239,6 +239,7 @@ def _run(
                 config = start(config, folder)
                 what = f"{_short(config.algo)} on {config.env} ({engine} engine)"
                 log.info("Training %s in %s", what, folder.path)
+                log.info("%s", describe_recipe(config))
                 if config.init and not done:
                     log.info("%s", describe_start(config.init, trainer.policy))
                 watchers = [on_update] if on_update else []

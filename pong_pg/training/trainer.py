@@ -161,11 +161,13 @@ class Trainer:
 
     def merit(self, row: Row) -> float | None:
         """What the best policy so far is chosen by."""
-        if self.collector.behaviour.forward is not self.policy:
-            return self.budget.updates  # the scores are of something else, so the newest wins
-        if "points_won" in row and "window_score" not in row:
-            return self.scoreboard.settled_points_won()  # whole games lag far behind
-        return row.get("window_score", row["score"])
+        if "window_score" in row:
+            score = row["window_score"]
+        elif "points_won" in row:  # the scores of whole games lag far behind the policy
+            score = self.scoreboard.settled_points_won()
+        else:
+            score = row["score"]
+        return self.algorithm.merit(score, self.budget.updates)
 
     def state_dict(self) -> dict[str, Any]:
         return {

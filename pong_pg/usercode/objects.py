@@ -26,6 +26,7 @@ from typing import Any
 
 import cloudpickle
 
+import pong_pg
 from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.files import write_tree
 from pong_pg.usercode.references import holds_installed, is_whole
@@ -150,9 +151,22 @@ def unpickled(mark: str) -> Callable[[Any], Any]:
         *_, python, content = [x for x in lines if x.startswith("# pickled by")][-1].split()
         if python != _PYTHON:
             raise ValueError(f"it was saved by Python {python}, and needs that version")
-        return pickle.loads(base64.b64decode(content))
+        return _Unpickler(io.BytesIO(base64.b64decode(content))).load()
 
     return load
+
+
+class _Unpickler(pickle.Unpickler):
+    """A pickle names the module that defined each thing, and ours may have moved since."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            if not module.startswith("pong_pg."):
+                raise
+        is_public = name.partition(".")[0] in pong_pg.__all__
+        return super().find_class("pong_pg" if is_public else "pong_pg.pong_utils", name)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -7,8 +7,8 @@ import torch
 
 from pong_pg import InputError, pong_utils
 from pong_pg.checks.examine import examine_named
-from pong_pg.course.surrogates import FORMS
 from pong_pg.maths.objectives import OBJECTIVES
+from pong_pg.recipes import NAMED_SURROGATES
 from tests.helpers import DATA, ROOT
 
 STUDENT = (DATA / "student.txt").read_text()
@@ -32,7 +32,9 @@ def check(cli, *arguments):
     return status, " ".join((out + err).split())
 
 
-@pytest.mark.parametrize("name", [*FORMS, *OBJECTIVES, f"{ROOT}/examples/surrogate.py:leaky_clip"])
+@pytest.mark.parametrize(
+    "name", [*NAMED_SURROGATES, *OBJECTIVES, f"{ROOT}/examples/surrogate.py:leaky_clip"]
+)
 def test_only_ratio_first_fails_of_our_own(cli, name):
     status, said = check(cli, name)
     assert status == ("ratio-first" in name), said

@@ -12,7 +12,7 @@ import torch
 
 import pong_pg
 from pong_pg import pong_utils
-from pong_pg.course.networks import course_screens
+from pong_pg.networks.course import course_screens
 from pong_pg.networks.lit import list_lit
 from tests.helpers import COURSE_VALUES, ROOT, read_video
 

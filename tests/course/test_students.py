@@ -9,7 +9,6 @@ from torch import nn
 
 import pong_pg
 from pong_pg import pong_utils
-from pong_pg.course.readers import load_course_policy
 from pong_pg.playing.policy_file import open_policy
 from tests.helpers import DATA, TINY, flags
 
@@ -52,7 +51,7 @@ def test_a_saved_course_policy_is_rebuilt_exactly(zipped, form):
     saved = (forms | {"parallel": nn.DataParallel(theirs), "progress": progress})[form]
     torch.save(saved, "PPO.policy", _use_new_zipfile_serialization=zipped)
     screens = torch.rand(3, 2, 80, 80)
-    logits, _ = load_course_policy(Path("PPO.policy")).policy(screens)
+    logits, _ = open_policy(Path("PPO.policy")).policy(screens)
     torch.testing.assert_close(logits.softmax(-1)[:, :1], theirs(screens))
     agent = pong_pg.load("PPO.policy")
     actions = [agent.act(np.zeros((210, 160, 3), np.uint8)) for _ in range(6)]

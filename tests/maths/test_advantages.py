@@ -3,9 +3,9 @@ from itertools import product
 import pytest
 import torch
 
-from pong_pg.algorithms.reinforce import logprob
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
+from pong_pg.maths.objectives import logprob
 
 
 def column(*numbers):

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from pong_pg import Config
-from pong_pg.course.surrogates import FORMS
 from pong_pg.maths.distributions import Categorical, Gaussian
 from pong_pg.maths.objectives import OBJECTIVES, adapt_kl_weight
 from pong_pg.maths.schedules import Progress, scheduled
+from pong_pg.recipes import NAMED_SURROGATES
 from pong_pg.rollouts.credit import Credit
 from pong_pg.rollouts.rollout import Batch, Rollout
-from pong_pg.settings.parts import take
+from pong_pg.settings.values import take
 from pong_pg.training.setup import make_surrogate
 from tests.helpers import COURSE_VALUES
 
@@ -24,7 +24,7 @@ def gain_of(name, logits, old_logits, actions, advantages, regulariser="none"):
     return gain, torch.autograd.grad(gain, logits)[0]
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", NAMED_SURROGATES)
 def test_named_variants_match_the_course(name):
     table = {key: torch.tensor(COURSE_VALUES[key]) for key in ("logit_right", "actions", "rewards")}
     right, actions = table["logit_right"].requires_grad_(), table["actions"] - 4

@@ -4,6 +4,7 @@ import torch
 from torch.nn.functional import conv2d, pad
 
 import pong_pg
+from pong_pg.algorithms.eppo import Population
 from pong_pg.fast.twins import accelerate
 from pong_pg.networks import lit
 from pong_pg.networks.correlation import correlate
@@ -17,7 +18,6 @@ from pong_pg.networks.pong import (
     ScreenConvolution,
     interpolation,
 )
-from pong_pg.networks.population import Population
 from tests.helpers import assert_same, flatten
 
 SPACES = Spaces((2, 80, 80), True, 2)

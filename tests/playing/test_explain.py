@@ -8,8 +8,8 @@ import torch
 
 import pong_pg
 from examples import onnx_player
-from pong_pg.networks.network import Network, Spaces
-from pong_pg.networks.policy import Policy
+from pong_pg.networks.network import Spaces
+from pong_pg.networks.policy import NETWORKS, Policy
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.export import PolicyModule
 from pong_pg.playing.panel import Panel
@@ -54,7 +54,7 @@ def test_the_shipped_policy_exports_and_the_example_plays_it(cli):
         assert str(ROOT).encode() not in file.read()
 
 
-@pytest.mark.parametrize("network", [*Network.choices(), f"{ROOT}/examples/network.py:SmallConv"])
+@pytest.mark.parametrize("network", [*NETWORKS, f"{ROOT}/examples/network.py:SmallConv"])
 def test_every_networks_module_is_its_policy_and_can_be_traced(network):
     observations, past = played(30, 2, frame_stack=2, actions="two")
     if network.startswith("mlp"):

@@ -1,7 +1,9 @@
 """tests/data/release-N holds what release N saved. Those files are never made again."""
 
+import io
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -13,6 +15,7 @@ from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import make_request, read_entries
 from pong_pg.studies.study import load_study
 from pong_pg.training.folder import RunFolder
+from pong_pg.usercode.objects import _Unpickler
 from tests.helpers import DATA
 
 
@@ -34,6 +37,43 @@ def test_its_run_goes_on(release):
     before = RunFolder(release / "run").read_metrics()["steps"]
     resumed = pong_pg.resume(release / "run", steps=before[-1] + 64)
     assert RunFolder(resumed.out).read_metrics()["steps"] == [*before, before[-1] + 64]
+
+
+@pytest.mark.parametrize("name", ["run-init", "run-self-play", "run-function", "run-class"])
+def test_each_kind_of_run_of_the_second_release_opens_resumes_and_extends(name):
+    if name in ("run-function", "run-class") and sys.version_info[:2] != (3, 11):
+        pytest.skip("its code was pickled by Python 3.11")
+    run = shutil.copytree(DATA / "release-2" / name, Path(name))
+    before = RunFolder(run).read_metrics()["steps"]
+    weights = (run / "policy.pt").read_bytes()
+    assert pong_pg.load(run)
+    assert pong_pg.resume(run).steps == before[-1]
+    assert (run / "policy.pt").read_bytes() == weights
+    assert pong_pg.resume(run, steps=before[-1] + 64).steps == before[-1] + 64
+    assert RunFolder(run).read_metrics()["steps"] == [*before, before[-1] + 64]
+    assert (run / "policy.pt").read_bytes() != weights
+
+
+def test_a_pickle_finds_our_public_names_in_the_modules_that_they_have_left():
+    def found(module, name):
+        return _Unpickler(io.BytesIO(f"c{module}\n{name}\n.".encode())).load()
+
+    assert found("pong_pg.learning.algorithm", "Algorithm") is pong_pg.Algorithm
+    assert found("pong_pg.runs.config", "Config") is pong_pg.Config
+    assert found("pong_pg.course.gone", "preprocess_batch") is pong_pg.pong_utils.preprocess_batch
+    with pytest.raises(ImportError):
+        found("not_ours", "Config")
+
+
+def test_the_tuned_study_of_the_second_release_takes_another_seed():
+    out = shutil.copytree(DATA / "release-2" / "study", Path("study"))
+    before = load_study(out).variants
+    assert all(variant.tuned for variant in before)
+    pong_pg.compare(out=out, seeds=3, workers=1, quiet=True)
+    for variant in before:
+        added = RunFolder(out / variant.folder / "seed-2")
+        assert added.finished
+        assert added.read_settings().items() >= variant.tuned.items()
 
 
 def test_its_study_opens_with_nothing_left_to_run(release, cli):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pong_pg.course.sizes import CHANNELS, GREYS, KERNEL, SIZES, STRIDES
 from pong_pg.fast.compiler import Array, helper, kernel, wide
 from pong_pg.games.screens import PONG_SIZE
+from pong_pg.networks.course import CHANNELS, GREYS, KERNEL, SIZES, STRIDES
 from pong_pg.networks.lit import PIXELS, UNLIT
 
 HIDDEN, OUTPUT = CHANNELS

@@ -8,12 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from pong_pg.course.sizes import CHANNELS, GREYS, KERNEL, SIZES, STRIDES
-from pong_pg.fast.twins import attach_twin
 from pong_pg.games.screens import PONG_SIZE
 from pong_pg.networks.lit import PIXELS, list_lit, planes_of
 from pong_pg.networks.network import PongOnly, Spaces
-from pong_pg.networks.policy import Policy
+
+# Both convolutions have a square kernel of this size. The pairs hold a value for each of the two.
+KERNEL = 6
+STRIDES = (2, 4)
+CHANNELS = (4, 16)
+SIZES = (38, 9)  # the height and width of each one's output
+# The course's preprocessing gives these greys for the opponent, the agent and the ball.
+GREYS = (184 / 765, 137 / 765, 475 / 765)
 
 
 def course_screens(lit: Tensor, shades: tuple[float, ...] = GREYS) -> Tensor:
@@ -25,8 +30,10 @@ def course_screens(lit: Tensor, shades: tuple[float, ...] = GREYS) -> Tensor:
     return screens[..., 1:].unflatten(2, (PONG_SIZE, PONG_SIZE))
 
 
-class CourseNetwork(PongOnly, name="course"):
-    features, prefers_gpu, twice_differentiable = 256, True, False
+class CourseNetwork(PongOnly):
+    features = 256
+    prefers_gpu = True
+    twice_differentiable = False
     shades = GREYS
     sparse_convolutions: Any = None
     """A compiled twin of both, from lit pixels."""
@@ -61,24 +68,14 @@ class CourseNetwork(PongOnly, name="course"):
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
-        yield from super().conflicts(config)
         if (config.actions, config.frame_stack) != ("two", 2):
-            yield "--network course needs --actions two and --frame-stack 2, as in its preset."
+            yield "--network course needs --actions two and --frame-stack 2. Leave out both."
 
 
-class BinaryCourseNetwork(CourseNetwork, name="course-binary"):
+class BinaryCourseNetwork(CourseNetwork):
     """For the policies of students who made every lit pixel 1."""
 
     shades = (1.0, 1.0, 1.0)
-
-
-@attach_twin.register
-def _attach_kernels(trunk: CourseNetwork, policy: Policy, threads: int) -> None:
-    from pong_pg.course.kernels import SparseConvolutions
-
-    trunk.sparse_convolutions = SparseConvolutions.apply
-    if isinstance(policy.critic_trunk, CourseNetwork):
-        policy.critic_trunk.sparse_convolutions = SparseConvolutions.apply
 
 
 class _OneLogit(nn.Linear):

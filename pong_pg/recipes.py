@@ -1,0 +1,301 @@
+"""Every tuned value, in tables. A recipe is one row of `RECIPES`.
+
+How a command finds its row
+---------------------------
+A row's key is (game, network family, algorithm, preset).
+
+- The game is "pong" for any id of Pong, which is the default. It is "atari" for the other Atari
+  games, and "vector" for every other Gymnasium environment.
+- The family is that of --network, in `FAMILIES`. A network of your own is a "cnn", or an "mlp" on
+  a vector game. Without --network, the command takes the first row that has its game, algorithm and
+  preset, and that row names the network.
+- The algorithm is --algo, which is "ppo" by default. A subclass of PPO counts as "ppo".
+- The preset is --preset, which is "default" by default. One that a game never has is refused.
+
+If there is no such row, the run borrows the nearest one, and says so when it starts:
+
+1. Any other algorithm of your own borrows from "ppo", without its epochs and its clipping.
+2. If the algorithm has no row with that preset, the run borrows from the preset "default".
+3. If the family still has no row, the run borrows that of "cnn", or else the first that is left.
+
+Which value wins
+----------------
+From the weakest to the strongest:
+
+1. the setting's declared default, in settings/declared.py;
+2. the recipe, then `NETWORK_NEEDS`, and then the `defaults` of an algorithm of your own;
+3. what a named --surrogate brings (see the end of this file);
+4. what the --env id says, such as the sticky actions of ALE/Pong-v5;
+5. the --config file;
+6. the flags.
+
+In `A | B | dict(...)`, a value on the right replaces one on the left. Every row spells out steps,
+num_envs, rollout_steps, minibatch_size, epochs, lr, entropy and discount. One update learns from
+num_envs x rollout_steps samples. PPO splits them into minibatches, and passes over them `epochs`
+times. The other algorithms move the policy once, on all of them, and use minibatches only to fit a
+separate critic. TRPO has max_kl in place of lr.
+"""
+
+from typing import Any
+
+Values = dict[str, Any]
+
+PRESETS = {
+    "default": "an agent that plays well",
+    "quick": "the soonest win at Pong, without sticky actions",
+    "best": "the highest score at Pong",
+    "course": "the set-up of the Udacity course's notebooks",
+}
+
+FAMILIES = {
+    "correlation": "correlation",
+    "correlation-wide": "correlation",
+    "pong": "cnn",
+    "nature": "cnn",
+    "pong-tiny": "pong-tiny",
+    "course": "course",
+    "course-binary": "course",
+    "mlp": "mlp",
+    "mlp-tiny": "mlp",
+}
+
+# These hold whichever row is used, because the family cannot work without them.
+NETWORK_NEEDS: dict[str, Values] = {"course": dict(actions="two", frame_stack=2)}
+
+# fmt: off
+
+# What all the rows of one algorithm share.
+PPO: Values = dict(surrogate="clip")
+VPG: Values = dict(surrogate="logprob")
+REINFORCE: Values = dict(surrogate="logprob", critic="none", credit="future", normaliser="per-step")
+# Fitting a critic that shares the policy's layers would move the policy out of its trust region.
+TRPO: Values = dict(surrogate="ratio", critic="separate")
+# An episode is judged by its plain score, and the steps shrink as the search narrows.
+EPPO: Values = dict(
+    surrogate="clip", critic="none", credit="future", rewards="raw", fresh_rollouts=True,
+    cut_at_points=False, lr_schedule="constant", max_grad_norm=0.0,
+)
+
+# What all the rows of one game and network family share. Pong has sticky actions by default,
+# because without them one memorised rally wins, and little else is learned.
+CORRELATION: Values = dict(
+    network="correlation", sticky=0.25, actions="all", frame_stack=3,
+    optimiser="muon", critic_lr=4e-3, gae_lambda=0.85, value_weight=4.0,
+)
+CNN: Values = dict(network="pong", sticky=0.25, gae_lambda=0.95)
+COURSE: Values = dict(
+    network="course", sticky=0.0, actions="two", frame_stack=2, course_timing=True,
+    fresh_rollouts=True, cut_at_points=False, gae_lambda=0.95,
+    lr_schedule="constant", max_grad_norm=0.0,
+    clip=0.1, clip_schedule="exponential", entropy_schedule="exponential",
+)
+# These are the values of the PPO paper (arXiv 1707.06347).
+ATARI: Values = dict(
+    network="nature", actions="all", frame_stack=4, rewards="sign", threads=0,
+    critic_lr=2.5e-4, gae_lambda=0.95, clip=0.1, entropy_schedule="constant",
+)
+# Rewards and observations are scaled, which lets one set of values suit many environments.
+VECTOR: Values = dict(
+    network="mlp", critic="separate", rewards="scaled", cut_at_points=False,
+    critic_lr=2e-3, critic_epochs=10, gae_lambda=0.95, eval_games=20,
+)
+
+RECIPES: dict[tuple[str, str, str, str], Values] = {
+    # Pong with the correlation network. Compiled code plays many envs, in short rollouts.
+    ("pong", "correlation", "ppo", "default"): CORRELATION | PPO | dict(
+        steps=8_000_000, num_envs=2048, rollout_steps=16, minibatch_size=8192, epochs=1,
+        lr=5e-3, entropy=0.015, discount=0.99,
+    ),
+    # One rally is enough to win, so this looks less far ahead, and explores more to find it.
+    ("pong", "correlation", "ppo", "quick"): CORRELATION | PPO | dict(
+        steps=1_500_000, num_envs=512, rollout_steps=16, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.06, discount=0.97, sticky=0.0, actions="three", value_weight=2.0,
+    ),
+    ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
+        steps=60_000_000, num_envs=2048, rollout_steps=16, minibatch_size=8192, epochs=1,
+        lr=5e-3, entropy=0.015, discount=0.993, network="correlation-wide",
+    ),
+    # VPG takes one step for each rollout, so its rollouts are smaller.
+    ("pong", "correlation", "vpg", "default"): CORRELATION | VPG | dict(
+        steps=14_000_000, num_envs=512, rollout_steps=16, minibatch_size=8192, epochs=1,
+        lr=5e-3, entropy=0.015, discount=0.99,
+    ),
+    ("pong", "correlation", "vpg", "quick"): CORRELATION | VPG | dict(
+        steps=14_000_000, num_envs=512, rollout_steps=16, minibatch_size=8192, epochs=1,
+        lr=5e-3, entropy=0.06, discount=0.97, sticky=0.0, actions="three",
+    ),
+    ("pong", "correlation", "vpg", "best"): CORRELATION | VPG | dict(
+        steps=14_000_000, num_envs=512, rollout_steps=16, minibatch_size=8192, epochs=1,
+        lr=5e-3, entropy=0.015, discount=0.993, network="correlation-wide",
+    ),
+    ("pong", "correlation", "trpo", "default"): CORRELATION | TRPO | dict(
+        steps=4_000_000, num_envs=512, rollout_steps=16, minibatch_size=4096, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
+    ),
+    ("pong", "correlation", "trpo", "quick"): CORRELATION | TRPO | dict(
+        steps=4_000_000, num_envs=512, rollout_steps=16, minibatch_size=4096, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
+        sticky=0.0, actions="three",
+    ),
+    ("pong", "correlation", "trpo", "best"): CORRELATION | TRPO | dict(
+        steps=4_000_000, num_envs=512, rollout_steps=16, minibatch_size=4096, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
+        network="correlation-wide",
+    ),
+    # REINFORCE has no critic to estimate what a rollout cuts off, so its rollouts are long.
+    ("pong", "correlation", "reinforce", "default"): CORRELATION | REINFORCE | dict(
+        steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.97,
+    ),
+    ("pong", "correlation", "reinforce", "quick"): CORRELATION | REINFORCE | dict(
+        steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.97, sticky=0.0, actions="three",
+    ),
+    ("pong", "correlation", "reinforce", "best"): CORRELATION | REINFORCE | dict(
+        steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.97, network="correlation-wide",
+    ),
+
+    # Pong with any ordinary convolutional network.
+    ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+    ("pong", "cnn", "ppo", "quick"): CNN | PPO | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99, sticky=0.0,
+    ),
+    ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+    ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+    ("pong", "cnn", "vpg", "quick"): CNN | VPG | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99, sticky=0.0,
+    ),
+    ("pong", "cnn", "vpg", "best"): CNN | VPG | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+    ("pong", "cnn", "trpo", "default"): CNN | TRPO | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99, max_kl=0.01,
+    ),
+    ("pong", "cnn", "trpo", "quick"): CNN | TRPO | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99, max_kl=0.01, sticky=0.0,
+    ),
+    ("pong", "cnn", "trpo", "best"): CNN | TRPO | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=512, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99, max_kl=0.01,
+    ),
+    ("pong", "cnn", "reinforce", "default"): CNN | REINFORCE | dict(
+        steps=3_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+    ("pong", "cnn", "reinforce", "quick"): CNN | REINFORCE | dict(
+        steps=3_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99, sticky=0.0,
+    ),
+    ("pong", "cnn", "reinforce", "best"): CNN | REINFORCE | dict(
+        steps=3_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+
+    # A wide search learns to return the ball, and only a narrow one keeps hold of a winning shot.
+    ("pong", "pong-tiny", "eppo", "default"): EPPO | dict(
+        steps=10_000_000, num_envs=64, rollout_steps=500, minibatch_size=0, epochs=4,
+        lr=0.012, entropy=0.0, discount=1.0,
+        network="pong-tiny", sticky=0.0, gae_lambda=0.95, search_narrowing=0.02,
+    ),
+
+    # The course's notebooks take 500 rollouts. They set a discount of 0.99, but never pass it on.
+    ("pong", "course", "ppo", "course"): COURSE | dict(
+        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=4,
+        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-clip",
+    ),
+    ("pong", "course", "reinforce", "course"): COURSE | dict(
+        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
+        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",
+    ),
+    # The course has neither of these two. VPG also needs a --critic, and TRPO another --network.
+    ("pong", "course", "vpg", "course"): COURSE | dict(
+        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
+        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",
+    ),
+    ("pong", "course", "trpo", "course"): COURSE | dict(
+        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
+        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio", max_kl=0.01,
+    ),
+
+    # The other Atari games.
+    ("atari", "cnn", "ppo", "default"): ATARI | PPO | dict(
+        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=4,
+        lr=2.5e-4, entropy=0.01, discount=0.99,
+    ),
+    ("atari", "cnn", "vpg", "default"): ATARI | VPG | dict(
+        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=1,
+        lr=2.5e-4, entropy=0.01, discount=0.99,
+    ),
+    ("atari", "cnn", "trpo", "default"): ATARI | TRPO | dict(
+        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=1,
+        lr=2.5e-4, entropy=0.01, discount=0.99, max_kl=0.01,
+    ),
+    ("atari", "cnn", "reinforce", "default"): ATARI | REINFORCE | dict(
+        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=1,
+        lr=2.5e-4, entropy=0.01, discount=0.99,
+    ),
+    # This one also needs a small --network of your own.
+    ("atari", "cnn", "eppo", "default"): ATARI | EPPO | dict(
+        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=4,
+        lr=2.5e-4, entropy=0.01, discount=1.0,
+    ),
+
+    # Environments whose observations are vectors, such as CartPole-v1.
+    ("vector", "mlp", "ppo", "default"): VECTOR | PPO | dict(
+        steps=150_000, num_envs=16, rollout_steps=128, minibatch_size=256, epochs=10,
+        lr=1e-3, entropy=0.0, discount=0.98,
+    ),
+    ("vector", "mlp", "vpg", "default"): VECTOR | VPG | dict(
+        steps=300_000, num_envs=16, rollout_steps=64, minibatch_size=256, epochs=1,
+        lr=5e-3, entropy=0.0, discount=0.98, critic_epochs=4,
+    ),
+    ("vector", "mlp", "trpo", "default"): VECTOR | TRPO | dict(
+        steps=200_000, num_envs=16, rollout_steps=128, minibatch_size=256, epochs=1,
+        lr=1e-3, entropy=0.0, discount=0.98, max_kl=0.01,
+    ),
+    # The other envs are a closer baseline if they all start alike, and keep in step.
+    ("vector", "mlp", "reinforce", "default"): VECTOR | REINFORCE | dict(
+        steps=1_000_000, num_envs=6, rollout_steps=200, minibatch_size=256, epochs=1,
+        lr=4e-3, entropy=0.0, discount=0.99, same_starts=True,
+    ),
+    ("vector", "mlp", "eppo", "default"): VECTOR | EPPO | dict(
+        steps=1_000_000, num_envs=16, rollout_steps=1000, minibatch_size=0, epochs=2,
+        lr=0.1, entropy=0.0, discount=1.0,
+        network="mlp-tiny", same_starts=True, search_std=0.4, search_narrowing=0.2,
+    ),
+}
+
+# A named surrogate is a form that was found in solutions to the course. Its name stands for a
+# value of each of these settings, as if you had typed them beside it.
+SURROGATE_SETTINGS = ("objective", "credit", "normaliser", "regulariser", "reduction", "critic")
+NAMED_SURROGATES = {
+    "course-logprob":        ("logprob", "from-start", "per-step", "cross-entropy", "mean", "none"),
+    "course-ratio":          ("ratio", "from-start", "per-step", "cross-entropy", "mean", "none"),
+    "course-clip":           ("clip", "from-start", "per-step", "cross-entropy", "mean", "none"),
+    "logprob-sum":           ("logprob", "future", "global-z", "none", "sum", "none"),
+    "clip-sum":              ("clip", "future", "global-z", "none", "sum", "none"),
+    "logprob-taken-entropy": ("logprob", "from-start", "per-step", "taken-entropy", "mean", "none"),
+    "clip-ratio-first":      ("ratio-first", "future", "global-mean", "none", "mean", "none"),
+}
+# fmt: on
+
+# Asking for any named surrogate also brings the course's coefficients.
+WITH_A_NAMED_SURROGATE: Values = dict(discount=0.995, clip=0.1, entropy=0.01)
+# On Pong it also brings rollouts that are long enough to do without a critic, unless the run has
+# fresh rollouts, as --preset course does.
+WITH_A_NAMED_SURROGATE_ON_PONG: Values = dict(num_envs=64, rollout_steps=128, minibatch_size=2048)

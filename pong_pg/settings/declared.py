@@ -1,0 +1,479 @@
+"""Every setting, in the order of `train.py --help`. Each field here is also a flag.
+
+The defaults that a command really gets are in recipes.py. The one declared here applies only where
+a recipe is silent. A run that was saved before a setting existed also takes the declared default,
+so that must keep the old behaviour.
+"""
+
+from dataclasses import dataclass
+
+from pong_pg.maths.schedules import SCHEDULES, Progress, scheduled
+from pong_pg.recipes import FAMILIES, PRESETS
+from pong_pg.settings.values import fields_of, setting
+from pong_pg.support.workers import MAX_WORKERS
+
+MAX_ENVS = 4096
+ATARI = "Atari games"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    algo: str = setting(
+        "ppo",
+        "the learning algorithm: ppo, trpo, vpg, reinforce, eppo (episodic PPO), or your own as "
+        "FILE.py:CLASS",
+    )
+    surrogate: str = setting(
+        "clip",
+        "the function that each update maximises, as a stand-in for the score: a name from "
+        "--list-surrogates, or your own as FILE.py:FUNCTION",
+    )
+    preset: str = setting(
+        "default",
+        "what the recipe of default values aims for. "
+        + "; ".join(f"{name}: {aim}" for name, aim in PRESETS.items()),
+        choices=tuple(PRESETS),
+    )
+    steps: int = setting(
+        3_000_000,
+        "how many actions the agent takes in all of training, rounded up to whole rollouts",
+        low=1,
+        high=1e12,
+    )
+    seed: int = setting(
+        0, "the seed of all random numbers; the same seed gives the same run", high=2**32 - 1
+    )
+    out: str = setting("", "the folder to save the run in; by default, a new one under runs/")
+    init: str = setting(
+        "",
+        "start from trained weights: a run folder, a policy file, or the word shipped for the "
+        "policy that comes with pong_pg",
+    )
+    stop_at_points: float = setting(
+        0.0,
+        "finish early, a tenth more steps after the agent first wins this share (0 to 1) of "
+        "Pong's recent points; 0 never finishes early",
+        high=1,
+    )
+    network: str = setting(
+        "pong", f"the policy's neural network: {', '.join(FAMILIES)}, or your own as FILE.py:CLASS"
+    )
+    critic: str = setting(
+        "shared",
+        "the critic predicts the reward still to come. shared: it is one more output of the "
+        "policy's network; separate: it has a network of its own; none: there is no critic",
+        choices=("none", "shared", "separate"),
+    )
+    algo_options: str = setting(
+        "", "values for the Options of your own --algo class, written as 'a=1, b=True'"
+    )
+
+
+@dataclass(frozen=True)
+class Task:
+    env: str = setting(
+        "Pong",
+        "the environment to learn: Pong, an Atari id such as ALE/Breakout-v5, or a Gymnasium id "
+        "whose observations are vectors, such as CartPole-v1",
+    )
+
+
+@dataclass(frozen=True)
+class AtariRules:
+    sticky: float = setting(
+        0.0,
+        "the chance, on each frame, that the game repeats the previous action in place of the "
+        "agent's; such sticky actions stop it from memorising one sequence of moves",
+        high=0.99,
+        only_for=ATARI,
+    )
+    frame_skip: int = setting(
+        4, "how many frames of the game each action is held for", low=1, high=32, only_for=ATARI
+    )
+    frame_stack: int = setting(
+        2,
+        "how many recent screens the policy sees at once, so that it can tell how things move",
+        low=1,
+        high=8,
+        only_for=ATARI,
+    )
+    actions: str = setting(
+        "three",
+        "the agent's actions in Pong. two: up and down; three: up, down and stay; all: the "
+        "game's six, which are those three with and without the fire button",
+        choices=("two", "three", "all"),
+        only_for=ATARI,
+    )
+    noop_max: int = setting(
+        30,
+        "each game starts after a random number of idle frames, up to this many, so that games "
+        "differ",
+        high=120,
+        only_for=ATARI,
+    )
+    mode: int = setting(
+        0,
+        "which of the cartridge's variations of the game to play; 0 is the usual one",
+        high=255,
+        only_for=ATARI,
+    )
+    difficulty: int = setting(
+        0,
+        "the position of the console's difficulty switches, from 0 (the usual) to 3",
+        high=3,
+        only_for=ATARI,
+    )
+
+
+@dataclass(frozen=True)
+class OtherAtariRules:
+    max_pool: bool = setting(
+        True,
+        "in games other than Pong, show the brighter of the last two frames at each pixel, "
+        "because some objects are drawn only on every second frame",
+    )
+
+
+@dataclass(frozen=True)
+class PongRules:
+    course_timing: bool = setting(
+        False,
+        "play Pong as the Udacity course does: an idle step follows each action, and each game "
+        "starts with five random moves",
+        only_for="Pong",
+    )
+    self_play: bool = setting(
+        False, "train at Pong against the policy itself, and not the computer", only_for="Pong"
+    )
+
+
+@dataclass(frozen=True)
+class RolloutOptions:
+    num_envs: int = setting(
+        128, "how many copies of the environment (envs) play side by side", low=1, high=MAX_ENVS
+    )
+    rollout_steps: int = setting(
+        32,
+        "how many actions each env takes between two updates; one update learns from --num-envs "
+        "times this many samples",
+        low=1,
+        high=100_000,
+    )
+    fresh_rollouts: bool = setting(
+        False, "restart every env before each rollout, in place of going on where it stopped"
+    )
+    same_starts: bool = setting(
+        False, "give all envs the same seed, so that they start alike (not for Atari games)"
+    )
+    rewards: str = setting(
+        "raw",
+        "the rewards that are learned from. raw: as the environment gives them; sign: -1, 0 or 1; "
+        "scaled: divided by the standard deviation of the returns so far",
+        choices=("raw", "sign", "scaled"),
+    )
+
+
+@dataclass(frozen=True)
+class CreditOptions:
+    credit: str = setting(
+        "gae",
+        "how advantages are estimated. gae: from rewards and the critic's predictions; future: "
+        "from the discounted rewards that follow the action; from-start: the same, but discounted "
+        "from the rollout's start; total, rloo or grpo: from the whole episode's reward (see "
+        "--list-surrogates); or your own as FILE.py:FUNCTION",
+    )
+    credit_options: str = setting(
+        "", "keyword arguments for your own --credit function, written as 'a=1, b=True'"
+    )
+    cut_at_points: bool = setting(
+        True,
+        "give an action no credit for rewards that come after the current point of Pong, or "
+        "after the current life in another Atari game",
+    )
+    normaliser: str = setting(
+        "global-z",
+        "how advantages are rescaled. global-z: to mean 0 and standard deviation 1 over the whole "
+        "rollout; per-step: the same, over the envs at each time step; global-mean: to mean 0 "
+        "only; none: not at all",
+        choices=("per-step", "global-z", "global-mean", "none"),
+    )
+    discount: float = setting(
+        0.99, "gamma: a reward counts this many times as much for each step that it is away", high=1
+    )
+    gae_lambda: float = setting(
+        0.97,
+        "lambda of --credit gae: near 0 it relies on the critic's predictions, which are biased, "
+        "and near 1 on the actual rewards, which are noisy",
+        high=1,
+    )
+
+
+@dataclass(frozen=True)
+class SurrogateOptions:
+    objective: str = setting(
+        "clip",
+        "the surrogate's main term. --surrogate sets this too, so you need it only to change that "
+        "one part of a named surrogate",
+    )
+    regulariser: str = setting(
+        "entropy",
+        "the bonus that keeps the policy exploring. entropy: how random its actions are; "
+        "cross-entropy: the course's approximation of that; taken-entropy: a common mistake, kept "
+        "to compare with; none: no bonus",
+        choices=("entropy", "cross-entropy", "taken-entropy", "none"),
+    )
+    reduction: str = setting(
+        "mean",
+        "how the samples' terms become one number. mean: their average; sum: added up over time "
+        "steps, and averaged over envs",
+        choices=("mean", "sum"),
+    )
+    clip: float = setting(
+        0.2,
+        "PPO's epsilon: an update gains nothing by moving an action's probability ratio (new over "
+        "old) further than this from 1",
+        positive=True,
+        high=10,
+    )
+    clip_schedule: str = setting(
+        "constant", "how --clip shrinks during the run; see --lr-schedule", choices=SCHEDULES
+    )
+    clip_decay: float = setting(
+        0.999,
+        "what --clip is multiplied by after each update, if its schedule is exponential",
+        low=0.5,
+        high=1,
+    )
+    entropy: float = setting(
+        0.13, "the weight of the exploration bonus; more keeps the policy more random", high=100
+    )
+    entropy_schedule: str = setting(
+        "linear", "how --entropy shrinks during the run; see --lr-schedule", choices=SCHEDULES
+    )
+    entropy_decay: float = setting(
+        0.995,
+        "what --entropy is multiplied by after each update, if its schedule is exponential",
+        low=0.5,
+        high=1,
+    )
+    kl_weight: float = setting(
+        1.0, "the starting weight of the penalty on the KL in --surrogate kl-penalty", high=1e6
+    )
+    kl_target: float = setting(
+        0.01,
+        "--kl-weight is doubled or halved to keep each update's KL near this; 0 keeps it fixed",
+        high=10,
+    )
+    surrogate_options: str = setting(
+        "", "keyword arguments for the --surrogate function, written as 'a=1, b=True'"
+    )
+    negate: bool = setting(
+        False, "your own --surrogate function returns a loss, so minimise it and do not maximise it"
+    )
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    optimiser: str = setting(
+        "adam",
+        "the rule that turns gradients into steps. adam: Adam for all weights; muon: Muon, whose "
+        "step is equally long in every direction, for the hidden layers, and Adam for the rest",
+        choices=("adam", "muon"),
+    )
+    lr: float = setting(
+        3e-3, "the learning rate at the start; TRPO has --max-kl instead", positive=True, high=10
+    )
+    critic_lr: float = setting(
+        2e-3, "the learning rate of a separate critic, and of TRPO's", positive=True, high=10
+    )
+    lr_schedule: str = setting(
+        "linear",
+        "how the learning rates shrink during the run. constant: they do not; linear: evenly, to "
+        "0 at the end; exponential: by --lr-decay after each update",
+        choices=SCHEDULES,
+    )
+    lr_decay: float = setting(
+        0.999,
+        "what the learning rates are multiplied by after each update, if their schedule is "
+        "exponential",
+        low=0.5,
+        high=1,
+    )
+    critic_epochs: int = setting(
+        2, "how many times a separate critic, or TRPO's, passes over each rollout", low=1, high=1000
+    )
+    minibatch_size: int = setting(
+        512,
+        "how many samples each gradient step of PPO, or of a separate critic, uses; 0 is the "
+        "whole rollout",
+    )
+    value_weight: float = setting(
+        0.5, "the weight of a shared critic's squared error in the loss", high=1e3
+    )
+    max_grad_norm: float = setting(
+        0.5, "a gradient that is longer than this is scaled down to this length; 0 never does so"
+    )
+
+    def scheduled(self, rate: float, progress: Progress) -> float:
+        """The present value of a learning rate that began the run at `rate`."""
+        return scheduled(rate, self.lr_schedule, self.lr_decay, progress)
+
+
+@dataclass(frozen=True)
+class PPOOptions:
+    epochs: int = setting(
+        1, "how many times an update passes over its rollout", low=1, high=1000, only_for="PPO"
+    )
+    stop_kl: float = setting(
+        0.0, "end an update early once its KL is above this; 0 never does so", high=100
+    )
+
+
+@dataclass(frozen=True)
+class TRPOOptions:
+    max_kl: float = setting(
+        0.01,
+        "the size of the trust region: the largest KL that one update may have. It follows "
+        "--lr-schedule",
+        positive=True,
+        high=10,
+    )
+    cg_iterations: int = setting(
+        10,
+        "how many iterations of the conjugate-gradient method look for the step's direction",
+        low=1,
+        high=1000,
+    )
+    cg_damping: float = setting(
+        0.1,
+        "added to the diagonal of the Fisher matrix (the KL's second derivatives), to keep that "
+        "search stable",
+        high=1e3,
+    )
+    fisher_stride: int = setting(
+        4, "estimate the Fisher matrix from one sample in this many, to save time", low=1
+    )
+    line_search_steps: int = setting(
+        10,
+        "how many ever shorter steps to try before leaving the policy as it was",
+        low=1,
+        high=100,
+    )
+
+
+@dataclass(frozen=True)
+class EpisodicPPOOptions(PPOOptions):
+    search_std: float = setting(
+        0.1,
+        "the standard deviation, at the start, of the noise that is added to the weights",
+        positive=True,
+        high=100,
+    )
+    search_narrowing: float = setting(
+        1.0,
+        "the factor by which that noise and the learning rate shrink over the run; 1 keeps them",
+        low=1e-4,
+        high=1,
+    )
+    context: bool = setting(
+        False,
+        "let the weights that play an episode depend on its first observation",
+        only_for="episodic PPO",
+    )
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    engine: str = setting(
+        "auto",
+        "what emulates Atari games. ale: the standard emulator; fast: our quicker, exact copy of "
+        "it for Pong; auto: fast wherever it can be used",
+        choices=("auto", "fast", "ale"),
+    )
+    workers: int = setting(
+        0,
+        "how many threads or processes share the work; 0 is one for each core. It never changes "
+        "the result",
+        high=MAX_WORKERS,
+    )
+
+
+@dataclass(frozen=True)
+class TorchOptions:
+    device: str = setting(
+        "auto",
+        "where the network runs. auto: on a CUDA GPU if there is one and the network gains by it, "
+        "and otherwise on the CPU; mps: on a Mac's GPU",
+        choices=("auto", "cpu", "cuda", "mps"),
+    )
+    threads: int = setting(
+        1,
+        "how many threads torch itself uses; 0 is one for each core. Another number rounds "
+        "differently, and so gives another run",
+        high=MAX_WORKERS,
+    )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    evaluate: bool = setting(True, "after training, score the policy on whole games")
+    eval_games: int = setting(3, "how many games that score is the mean of", low=1, high=10_000)
+    eval_on: str = setting(
+        "stock",
+        "where those games are played. stock: on Gymnasium's own environment; engine: on the "
+        "--engine that trained, which is quicker",
+        choices=("stock", "engine"),
+    )
+    curve: bool = setting(True, "after training, plot its progress in curve.png")
+    video: bool = setting(True, "after training, record a game in gameplay.mp4")
+    video_seconds: float = setting(
+        30.0, "the longest that a video may be, in seconds", positive=True, high=1800
+    )
+    progress_video: bool = setting(
+        False, "also record the untrained, midway and final policies side by side, in progress.mp4"
+    )
+    measure: bool = setting(
+        False,
+        "also log how noisy the gradient is, and how far the probability ratios spread in each "
+        "update; this slows the run",
+    )
+    tensorboard: bool = setting(False, "also log the metrics for TensorBoard")
+
+
+# The sections of --help: each has a title, a sentence on its terms, and its groups of settings.
+SECTIONS: list[tuple[str, str, list[type]]] = [
+    ("The run", "The policy is the neural network that chooses the actions.", [RunOptions, Task]),
+    ("Atari games", "", [AtariRules, OtherAtariRules, PongRules]),
+    (
+        "Rollouts",
+        "A rollout is the play that is collected for one update of the policy. Each action in it "
+        "is a sample. A return is the sum of the discounted rewards from some step on.",
+        [RolloutOptions],
+    ),
+    (
+        "Advantages",
+        "An action's advantage says how much better than expected it turned out.",
+        [CreditOptions],
+    ),
+    (
+        "The surrogate",
+        "The KL (Kullback-Leibler divergence) measures how far an update has moved the policy's "
+        "action probabilities.",
+        [SurrogateOptions],
+    ),
+    ("Optimisation", "", [Optimisation]),
+    ("PPO", "Episodic PPO has these too.", [PPOOptions]),
+    ("TRPO", "TRPO takes the best step that stays within a limit on the KL.", [TRPOOptions]),
+    (
+        "Episodic PPO",
+        "Episodic PPO explores by adding noise to the policy's weights, once for each episode.",
+        [EpisodicPPOOptions],
+    ),
+    ("The machine", "", [EngineOptions, TorchOptions]),
+    ("Output", "", [Outputs]),
+]
+FIELDS = fields_of(*(group for _, _, groups in SECTIONS for group in groups))
+DECLARED_DEFAULTS = {name: declared.default for name, declared in FIELDS.items()}
+# A policy file keeps these, because they say what the policy plays.
+GAME_FIELDS = fields_of(Task, AtariRules, OtherAtariRules, PongRules)
+ALGORITHM_FIELDS = fields_of(PPOOptions, TRPOOptions, EpisodicPPOOptions)
