@@ -12,11 +12,12 @@ from pong_pg.support.errors import InputError
 from pong_pg.support.files import files_under, write_tree
 from pong_pg.usercode.copies import by_place
 from pong_pg.usercode.references import (
+    defined_in_text,
     functions_in,
     local_modules,
     split_reference,
     statements_in,
-    unreadable_functions,
+    unreadable_cells,
 )
 
 MAX_FILES, MAX_DATA_BYTES = 2000, 64 * 2**20
@@ -69,7 +70,7 @@ def _in_file(path: Path, expect: str | None) -> list[Submission]:
         functions = functions_in(path)
         ranks = {name: _rank(node, expect) for name, node in functions.items()}
         best = max(ranks.values(), default=0)
-        for name in unreadable_functions(path):
+        for name in defined_in_text("\n".join(unreadable_cells(path).values())) - functions.keys():
             if best < 2 or re.search("(?i)surrogate|clip|ppo|reinforce", name):
                 raise InputError(f"the cell of {path.name} that defines {name} has a syntax error.")
         if not best:

@@ -1,4 +1,8 @@
-"""Files that are whole or absent, folders with one user at a time, and format versions."""
+"""Reads and writes files safely.
+
+A file is either written completely or not at all, a folder is used by one command at a time, and
+each of our JSON files states the version of its format.
+"""
 
 import contextlib
 import json
@@ -14,9 +18,13 @@ from pong_pg.support.errors import InputError, MachineError
 LOCK_NAME = ".lock"
 
 
+class NewerFormat(InputError):
+    """A later release wrote this file. It is not damaged, so it must not be skipped or replaced."""
+
+
 @contextlib.contextmanager
 def replacing(path: Path, ending: str = "") -> Iterator[Path]:
-    """A temporary path that takes the place of `path` once it is completely written."""
+    """Yields a temporary path to write to, and renames it to `path` if all goes well."""
     partial = path.with_name(f".partial-{path.name}{ending}")
     try:
         with writing(path):
@@ -54,9 +62,10 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def write_tree(folder: Path, files: Mapping[str, bytes]) -> None:
-    """`files` are by their paths within `folder`."""
+    """Writes several files. The keys are their paths, which must lie inside `folder`."""
     for name, content in files.items():
-        if not (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+        path = (folder / name).resolve()
+        if not path.is_relative_to(folder.resolve()):
             raise InputError(f"{name!r} would lie outside {folder}.")
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +73,7 @@ def write_tree(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def files_under(folder: Path) -> dict[str, Path]:
-    """The visible ones, by their paths within it."""
+    """The files in and below `folder`, by their paths in it, without hidden or compiled ones."""
     files = (f for f in sorted(folder.rglob("[!.]*")) if f.is_file() and f.suffix != ".pyc")
     return {file.relative_to(folder).as_posix(): file for file in files}
 
@@ -74,17 +83,13 @@ def write_json(path: Path, content: Mapping[str, Any], indent: int = 2) -> None:
 
 
 def read_json(path: Path, newest: int) -> dict[str, Any]:
-    """A versioned JSON file of ours."""
+    """Reads one of our JSON files. `newest` is the latest format that this release knows."""
     try:
         content = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
         raise InputError(f"{path} is missing or damaged. Restore it, or start anew.") from None
     check_version(content.get("format_version"), newest, path)
     return content
-
-
-class NewerFormat(InputError):
-    """A file from a later release: not damaged, and not to be passed over or overwritten."""
 
 
 def check_version(version: object, newest: int, path: Path) -> None:
@@ -112,4 +117,5 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def visible_files(folder: Path) -> list[Path]:
+    """The files and folders directly in `folder` whose names do not start with a dot."""
     return [path for path in folder.iterdir() if not path.name.startswith(".")]

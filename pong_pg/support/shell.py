@@ -1,4 +1,4 @@
-"""Commands for people to paste, with their own text quoted for their shell."""
+"""Writes commands for people to paste, with every argument quoted for their shell."""
 
 import os
 import re
@@ -6,17 +6,22 @@ import shlex
 import sys
 from pathlib import Path
 
+SCRIPTS = ("train.py", "play.py", "compare.py")
+
 
 def command(verb: str, *arguments: object) -> str:
-    """One of our commands, in the form in which this one was started."""
-    scripts = ("train.py", "play.py", "compare.py")
-    from_checkout = Path(sys.argv[0]).name in scripts and f"{verb}.py" in scripts
-    start = ["python", str(Path(sys.argv[0]).with_name(f"{verb}.py"))]
-    words = [*(start if from_checkout else ["pong-pg", verb]), *map(str, arguments)]
-    return " ".join(map(quoted, words))
+    """`python train.py ...` if this program was started like that, and else `pong-pg train ...`."""
+    program = Path(sys.argv[0])
+    if program.name in SCRIPTS and f"{verb}.py" in SCRIPTS:
+        words = ["python", str(program.with_name(f"{verb}.py"))]
+    else:
+        words = ["pong-pg", verb]
+    words += [str(argument) for argument in arguments]
+    return " ".join(quoted(word) for word in words)
 
 
 def quoted(word: str) -> str:
+    """The word in a form that the shell passes on as text, and never runs."""
     if os.name != "nt":
         return shlex.quote(word)
     # Inside double quotes, cmd and PowerShell still expand these, and they have no common escape.

@@ -1,10 +1,12 @@
-"""An object that lives in another process.
+"""Runs work in other processes, so that it can use more cores, and may crash or hang safely.
+
+- A `Worker` keeps one object in another process, and calls its methods.
+- `Shares` divides the parallel envs between this process and several workers.
+- A `WorkerPool` calls functions in workers, and replaces any worker that dies.
 
 `multiprocessing` would import the caller's script again on macOS and Windows, which breaks
-scripts without a main guard. These workers start from this module instead, and end when their
+scripts without a main guard. These workers start from this module instead. They end when their
 parent does, because their input closes.
-
-Functions called in long-lived workers, where a worker's death costs only the call it was in.
 """
 
 import contextlib
@@ -32,36 +34,50 @@ import loky
 
 from pong_pg.support import heartbeat
 from pong_pg.support.errors import InputError, MachineError, RunError, first_line
-from pong_pg.support.heartbeat import beat
+from pong_pg.support.interrupts import ignore_stop_requests
 
-PATIENCE, MAX_WORKERS = 60.0, 256
-_CLOSED, _TICK = object(), 0.25
+MAX_WORKERS = 256
+PATIENCE = 60.0  # seconds without a sign of progress, after which a worker counts as hung
+IMPORT_PATIENCE = 600.0  # importing torch from a cold or network disk can take minutes
+
+# Calls are numbered from 1, and an answer carries its call's number. Two numbers are special.
+_BUILDING = 0
+_HEARTBEAT = -1
+_CLOSED = object()  # follows the last message from a pipe
+_POLL_SECONDS = 0.25
 
 
 class WorkerError(RunError):
     """A worker raised an error, died or stopped making progress."""
 
 
+class WorkerHung(WorkerError):
+    """A worker showed no progress for too long, so it was ended."""
+
+
 class WorkerKilled(WorkerError, MachineError):
-    """From outside, as when memory runs out."""
+    """Something outside ended a worker, as the system does when memory runs out."""
 
 
-def died(status: int | None) -> WorkerError:
-    from_outside = status in (-9, -15, -1)  # SIGKILL, SIGTERM and SIGHUP
-    return (WorkerKilled if from_outside else WorkerError)(f"a worker died (exit status {status})")
+def _death_error(status: int | None) -> WorkerError:
+    message = f"a worker died (exit status {status})"
+    if status in (-9, -15, -1):  # SIGKILL, SIGTERM and SIGHUP
+        return WorkerKilled(message)
+    return WorkerError(message)
 
 
-def portable(error: BaseException) -> Exception:
-    """An error that any process can unpickle."""
-    ours = isinstance(error, InputError | RunError)
-    kind = type(error) if ours else WorkerError
-    copy: Any = kind(str(error) if ours else f"a worker failed with {first_line(error)}")
+def _picklable(error: BaseException) -> Exception:
+    """A copy of the error that any process can unpickle, with its traceback as a note."""
+    if isinstance(error, InputError | RunError):
+        copy: Exception = type(error)(str(error))
+    else:
+        copy = WorkerError(f"a worker failed with {first_line(error)}")
     copy.add_note("".join(traceback.format_exception(error)))
     return copy
 
 
 def available_cores() -> int:
-    """Fewer than the machine has, under an affinity mask or a container's quota."""
+    """How many cores this process may use. In a container, that can be fewer than it sees."""
     return loky.cpu_count()
 
 
@@ -74,7 +90,8 @@ def split_evenly(count: int, parts: int) -> list[slice]:
 class Worker:
     """Builds `factory(*arguments)` in a new process; `send` calls a method, `receive` waits.
 
-    `factory` must be importable. `patience` is the seconds to wait for an answer or a `beat`.
+    `factory` must be importable. `patience` is how many seconds the worker may go without
+    answering or calling `heartbeat.beat`.
     """
 
     def __init__(self, factory: Any, *arguments: Any, patience: float = PATIENCE) -> None:
@@ -96,34 +113,37 @@ class Worker:
         threading.Thread(target=_read, args=pipe, daemon=True).start()
         self._finalizer = weakref.finalize(self, _end, self.process)
         self._calls = 0
-        self._write((0, factory, arguments))
+        self._write((_BUILDING, factory, arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
         self._calls += 1
         self._write((self._calls, method, arguments))
 
-    def receive(self) -> Any:
-        """The answer to the last `send`. Any left over from an interrupted call are dropped."""
+    def receive(self, patience: float | None = None) -> Any:
+        """The answer to the last `send`. Answers left over from interrupted calls are dropped."""
         while True:
-            call, value, error = self._next_answer()
-            if call in (0, self._calls):  # 0 answers only if the object could not be built
+            call, value, error = self._next_answer(patience or self.patience)
+            if call in (_BUILDING, self._calls):  # building is answered only if it fails
                 if error:
                     raise error
                 return value
 
-    def _next_answer(self) -> Any:
-        # In short waits, so that the time for which this process was suspended does not count.
-        for _ in range(math.ceil(self.patience / _TICK)):
-            with contextlib.suppress(queue.Empty):
-                if (answer := self._answers.get(timeout=_TICK)) is not _CLOSED:
-                    return answer
-                self._answers.put(_CLOSED)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self.process.wait(1)  # for its own exit status
-                self.close()
-                raise died(self.process.returncode)
+    def _next_answer(self, patience: float) -> Any:
+        # We count short waits, so that time for which this process was suspended is left out.
+        for _ in range(math.ceil(patience / _POLL_SECONDS)):
+            try:
+                answer = self._answers.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if answer is not _CLOSED:
+                return answer
+            self._answers.put(_CLOSED)  # so that later calls fail at once too
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(1)  # killing it first would hide its own exit status
+            self.close()
+            raise _death_error(self.process.returncode)
         self.close()
-        raise WorkerError(f"a worker made no progress for {self.patience:g} seconds")
+        raise WorkerHung(f"a worker made no progress for {patience:g} seconds")
 
     def call(self, method: str, *arguments: Any) -> Any:
         self.send(method, *arguments)
@@ -141,7 +161,10 @@ class Worker:
 
 
 class Shares:
-    """Objects that each look after a share of some envs. The first lives in this process."""
+    """Divides `envs` into shares, and builds `factory(common, share)` for each of them.
+
+    The first object lives in this process, and each of the others in a worker.
+    """
 
     def __init__(self, factory: Any, common: Any, envs: Sequence[Any], processes: int) -> None:
         self._parts = split_evenly(len(envs), processes)
@@ -149,11 +172,16 @@ class Shares:
         self.own = factory(common, envs[self._parts[0]])
 
     def call(self, method: str, *tables: Any) -> list[Any]:
-        """Each of `tables`, and the answer, has an item for each env."""
+        """Calls `method` on all shares at once. Each table, and the result, has an item an env."""
         for worker, part in zip(self.workers, self._parts[1:], strict=True):
             worker.send(method, *(table[part] for table in tables))
         own = getattr(self.own, method)(*(table[self._parts[0]] for table in tables))
-        return [item for items in (own, *map(Worker.receive, self.workers)) for item in items or ()]
+        answers = [own] + [worker.receive() for worker in self.workers]
+        results = []
+        for answer in answers:
+            if answer is not None:
+                results += answer
+        return results
 
     def close(self) -> None:
         for share in (self.own, *self.workers):
@@ -170,7 +198,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 
 
 def _kill_group(leader: int) -> None:
-    """A worker, with every process that it started."""
+    """Kills a worker, and every process that it started."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.killpg(leader, signal.SIGKILL)
@@ -187,8 +215,7 @@ def _read(stream: IO[bytes], messages: "queue.SimpleQueue[Any]") -> None:
 
 def serve() -> None:
     """The worker's side: build the object, then answer calls until the input closes."""
-    for number in (signal.SIGINT, signal.SIGTERM):  # the parent decides, even if all are signalled
-        signal.signal(number, signal.SIG_IGN)
+    ignore_stop_requests()
     # On Windows, loading a library can wait for ever on a stdin that another thread is reading.
     source = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -208,29 +235,31 @@ def serve() -> None:
             answers.write(message)
             answers.flush()
 
-    heartbeat.listeners.append(partial(answer, pickle.dumps((-1, None, None))))
+    heartbeat.listeners.append(partial(answer, pickle.dumps((_HEARTBEAT, None, None))))
     served = None
     while (request := requests.get()) is not _CLOSED:
-        call = 0
+        call = _BUILDING
         try:
-            # Not on the listening thread: unpickling imports, and imports on two threads can clash.
+            # Unpickling imports modules, so it is done here: imports on two threads can clash.
             call, target, arguments = pickle.loads(request)
             if callable(target):
                 served = target(*arguments)
             else:
                 answer(pickle.dumps((call, getattr(served, target)(*arguments), None)))
         except Exception as error:
-            answer(pickle.dumps((call, None, portable(error))))
+            answer(pickle.dumps((call, None, _picklable(error))))
     threading.Event().wait()  # `listen` ends the process
 
 
 class _Caller:
+    """The object in each of a pool's workers. It calls whatever function it is sent."""
+
     def __init__(self, *modules: str) -> None:
         # Importing torch makes many lasting objects, which every collection would walk again.
         gc.disable()
         for module in modules:
             import_module(module)
-            beat()
+            heartbeat.beat()
         gc.freeze()
         gc.enable()
 
@@ -238,17 +267,18 @@ class _Caller:
         return function(*arguments)
 
     def can_fork(self) -> bool:
-        """On Linux, unless a library has started threads beside this one and the listening one."""
+        """Forking is safe on Linux, if no library has added a thread to the worker's own two."""
         return len(list(Path("/proc/self/task").glob("*"))) == 2
 
     def call_in_child(self, function: Callable[..., Any], *arguments: Any) -> Any:
         inlet, outlet = multiprocessing.Pipe(duplex=False)
 
         def work() -> None:
+            ignore_stop_requests()
             try:
                 outlet.send((function(*arguments), None))
             except Exception as error:
-                outlet.send((None, portable(error)))
+                outlet.send((None, _picklable(error)))
             os._exit(0)  # without waiting for any thread that the function left
 
         child = multiprocessing.get_context("fork").Process(target=work)
@@ -258,7 +288,7 @@ class _Caller:
             answer, error = inlet.recv()
         except EOFError:
             child.join()
-            raise died(child.exitcode) from None
+            raise _death_error(child.exitcode) from None
         child.join()
         if error:
             raise error
@@ -266,22 +296,31 @@ class _Caller:
 
 
 class WorkerPool:
-    """`size` workers, which start at once and import `modules` while this process works on."""
+    """`size` workers, which start at once and import `modules` while this process works on.
+
+    The time that those imports take does not count against `patience`.
+    """
 
     def __init__(self, size: int, *modules: str, patience: float = PATIENCE) -> None:
-        self.size, self._new = size, partial(Worker, _Caller, *modules, patience=patience)
-        self.workers = [self._new() for _ in range(size)]
-        self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for seat in range(size):
-            self._free.put(seat)
-        self._threads, self._lock, self._closed = ThreadPoolExecutor(size or 1), Lock(), False
+        self.size = size
+        self._new_worker = partial(Worker, _Caller, *modules, patience=patience)
+        self.workers = [self._new_worker() for _ in range(size)]
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()  # indices into `workers`
+        for index in range(size):
+            self._idle.put(index)
+        self._threads = ThreadPoolExecutor(size or 1)  # each waits for one worker's answer
+        self._lock = Lock()
+        self._closed = False
 
     def submit(self, function: Any, *arguments: Any, apart: bool = False) -> Future[Any]:
-        """A call that is made `apart` gets a process that no later call will use."""
+        """Calls `function(*arguments)` in the next idle worker.
+
+        With `apart`, it runs in a process that no later call will use, so it cannot affect them.
+        """
         return self._threads.submit(self._call, apart, function, *arguments)
 
     def close(self) -> None:
-        """At once, whatever they are doing."""
+        """Ends the workers at once, whatever they are doing."""
         with self._lock:
             self._closed = True
         for worker in self.workers:
@@ -289,22 +328,27 @@ class WorkerPool:
         self._threads.shutdown(cancel_futures=True)
 
     def _call(self, apart: bool, *call: Any) -> Any:
-        seat, used_up = self._free.get(), False
+        index = self._idle.get()
         try:
-            worker = self._living(seat)
-            if apart and worker.call("can_fork"):  # which saves seconds of imports
+            worker = self._live_worker(index)
+            worker.send("can_fork")  # a new worker answers this when its imports are done
+            can_fork = worker.receive(max(worker.patience, IMPORT_PATIENCE))
+            if not apart:
+                return worker.call("call", *call)
+            if can_fork:  # a fork saves the seconds that a new worker would spend on imports
                 return worker.call("call_in_child", *call)
-            used_up = apart
-            return worker.call("call", *call)
-        finally:
-            if used_up:
+            try:
+                return worker.call("call", *call)
+            finally:
                 worker.close()
-                self._living(seat)
-            self._free.put(seat)
+                self._live_worker(index)
+        finally:
+            self._idle.put(index)
 
-    def _living(self, seat: int) -> Worker:
+    def _live_worker(self, index: int) -> Worker:
+        """That worker, or a new one in its place if it has ended."""
         with self._lock:
-            if self.workers[seat].process.poll() is not None and not self._closed:
-                self.workers[seat].close()
-                self.workers[seat] = self._new()
-            return self.workers[seat]
+            if self.workers[index].process.poll() is not None and not self._closed:
+                self.workers[index].close()
+                self.workers[index] = self._new_worker()
+            return self.workers[index]

@@ -1,4 +1,8 @@
-"""The copy of a user's file, with its local modules, that a run or study keeps in `code/`."""
+"""Copies a user's file, and the local modules that it imports, into a run or study.
+
+The copy lies in `code/DIGEST/`, where the digest is a hash of the code. A run can then be resumed
+or repeated with the code that it began with, even after the original has been edited or deleted.
+"""
 
 import hashlib
 import json
@@ -7,9 +11,16 @@ from pathlib import Path, PurePosixPath
 
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import files_under, write_tree
-from pong_pg.usercode.references import code_cells, local_modules, source_of, split_reference
+from pong_pg.usercode.references import (
+    cells_with_rare_magics,
+    code_cells,
+    local_modules,
+    source_of,
+    split_reference,
+)
 
-ORIGIN = "origin.txt"  # marks a copy, and names the folder that it was made from
+ORIGIN = "origin.txt"  # this file marks a copy, and names the folder that it was made from
+# A reference to a copy ends in code/DIGEST/FILE:NAME.
 _COPY = re.compile(r"[\\/]code[\\/]([0-9a-f]{12})[\\/]([^\\/]+):(\w+)$")
 
 
@@ -18,11 +29,12 @@ def is_copy(folder: Path) -> bool:
 
 
 def origin_of(folder: Path) -> Path:
+    """The folder that a copy was made from. Any other folder is its own origin."""
     return Path(json.loads((folder / ORIGIN).read_bytes())) if is_copy(folder) else folder
 
 
 def keep(reference: str, owner: Path) -> str:
-    """Copy the code into `owner`, and return the reference to it there."""
+    """Copies the code into `owner`, a run's or study's folder, and returns its FILE:NAME there."""
     path, name = split_reference(reference)
     if path.parent.parent == owner.resolve() / "code":
         return reference
@@ -33,14 +45,17 @@ def keep(reference: str, owner: Path) -> str:
 
 
 def relocated(reference: str, owner: Path) -> str:
-    """A reference to a copy, made to hold after its `owner` has been moved."""
-    if (match := _COPY.search(reference)) and (owner / "code" / match[1] / match[2]).is_file():
-        return f"{owner.resolve() / 'code' / match[1] / match[2]}:{match[3]}"
-    return reference
+    """Points a reference to a copy at the place where `owner`, its run or study, now lies."""
+    match = _COPY.search(reference)
+    if not match:
+        return reference
+    digest, file_name, name = match.groups()
+    path = owner.resolve() / "code" / digest / file_name
+    return f"{path}:{name}" if path.is_file() else reference
 
 
 def identity(reference: str) -> str:
-    """The same for the same code, wherever it lies."""
+    """A text that is equal for two references if their code is equal, wherever the files lie."""
     try:
         path, name = split_reference(reference)
     except InputError:
@@ -50,26 +65,34 @@ def identity(reference: str) -> str:
 
 def by_place(modules: dict[str, Path]) -> dict[str, Path]:
     """Each module's file, under the relative path that it has in a copy."""
-    endings = {True: "/__init__.py", False: ".py"}
-    return {n.replace(".", "/") + endings[f.stem == "__init__"]: f for n, f in modules.items()}
+    places = {}
+    for name, file in modules.items():
+        ending = "/__init__.py" if file.stem == "__init__" else ".py"
+        places[name.replace(".", "/") + ending] = file
+    return places
 
 
 def copy_files(files: dict[str, Path], folder: Path, origin: Path) -> None:
-    contents = {place: _without_outputs(file) for place, file in files.items()}
+    contents = {place: without_outputs(file) for place, file in files.items()}
     write_tree(folder, contents | {ORIGIN: json.dumps(str(origin)).encode()})
 
 
 def files_in(copy: Path) -> dict[str, Path]:
+    """The code files of a copy, by their paths in it."""
     files = files_under(copy).items()
     return {place: file for place, file in files if PurePosixPath(place).suffix != ".txt"}
 
 
 def digest_of(files: dict[str, Path]) -> str:
-    """Comments and layout do not count."""
+    """A hash of the files' code, which comments and layout do not change.
+
+    Saved runs and studies hold these, so the way that it is worked out must stay as it is.
+    """
     digest = hashlib.sha256()
     for place, file in sorted(files.items()):
         try:
-            digest.update(f"{place}\n{source_of(file)}\n".encode(errors="replace"))
+            text = f"{place}\n{source_of(file)}\n{cells_with_rare_magics(file)}"
+            digest.update(text.encode(errors="replace"))
         except InputError:
             digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
@@ -81,7 +104,8 @@ def _files_of(path: Path) -> dict[str, Path]:
     return by_place(local_modules(path)) | {path.name: path}
 
 
-def _without_outputs(file: Path) -> bytes:
+def without_outputs(file: Path) -> bytes:
+    """The file's content. Of a notebook only the code is kept, since outputs can be large."""
     if file.suffix.lower() != ".ipynb":
         return file.read_bytes()
     blank: dict[str, object] = {

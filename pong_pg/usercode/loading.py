@@ -1,11 +1,10 @@
-"""Keeps one user's local modules apart from everyone else's, even those of the same name.
+"""Loads and runs a user's function or class.
 
-Running a user's file, to get the function or class that a reference names.
-
-A function that a setting names, ours or a user's, which asks for its inputs by name.
+- `OwnImports` keeps one user's local modules apart from another's, even if their names are equal.
+- `UserCode` runs a file, to get the function or class that FILE:NAME refers to.
+- `Function` is a function that a setting names, ours or a user's. It asks for its inputs by the
+  names of its parameters.
 """
-
-import __future__
 
 import ast
 import contextlib
@@ -24,12 +23,12 @@ from typing import Any
 
 from pong_pg.support.errors import InputError, MachineError, RunError, first_line, unknown
 from pong_pg.usercode.copies import by_place, copy_files, files_in, is_copy, origin_of
+from pong_pg.usercode.definitions import Gaps, Script
 from pong_pg.usercode.references import (
     DEFINITIONS,
-    IMPORTS,
-    Statement,
     binds,
     file_of,
+    is_notebook,
     is_reference,
     local_file,
     local_modules,
@@ -40,25 +39,31 @@ from pong_pg.usercode.references import (
 
 
 class OwnImports:
-    """Inside `with`, imports find the modules of `folder`. Outside, nothing of them shows.
+    """Inside `with`, imports find the modules of `folder`. Outside it, they are hidden again.
 
-    If `folder` is a copy, they come from it, and a local module that it turns out to lack is added.
+    `names` are the local modules that we know of, and `ready` are modules that exist already.
+    If `folder` is a run's copy of the code, a local module that it turns out to lack is added.
     """
 
     def __init__(self, folder: Path, names: Iterable[str], ready: Mapping[str, ModuleType]) -> None:
-        self.folder, self.origin, self._is_copy = folder, origin_of(folder), is_copy(folder)
-        places = files_in(folder) if self._is_copy else ()
-        copied = (p.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for p in places)
-        self._own, self._names = dict(ready), {*ready}
-        for name in (*names, *copied):
+        self.folder = folder
+        self.origin = origin_of(folder)
+        self._is_copy = is_copy(folder)
+        self._own = dict(ready)
+        self._names = set(ready)
+        for name in names:
             self._claim(name)
+        if self._is_copy:
+            for place in files_in(folder):
+                self._claim(place.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
 
     def __enter__(self) -> None:
         self._hidden = _take(self._names)
         self._before = sys.path, sys.dont_write_bytecode
         sys.modules.update(self._own)
         sys.meta_path.insert(0, self)
-        sys.path, sys.dont_write_bytecode = [*sys.path, str(self.folder), str(self.origin)], True
+        sys.path = [*sys.path, str(self.folder), str(self.origin)]
+        sys.dont_write_bytecode = True
 
     def __exit__(self, *_: Any) -> None:
         sys.meta_path.remove(self)
@@ -67,37 +72,38 @@ class OwnImports:
         sys.modules.update(self._hidden)
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        """Python calls this for each import, since this object is on `sys.meta_path`."""
         live = local_file(name, self.origin)
         file = file_of(name, [self.folder]) if self._is_copy else live
         if live and not file:  # it was imported in a way that reading the source does not show
             copy_files(by_place({name: live}), self.folder, self.origin)
             file = file_of(name, [self.folder])
-        if not file or not (spec := spec_from_file_location(name, file)):
+        spec = spec_from_file_location(name, file) if file else None
+        if spec is None:
             return None
         self._claim(name)
-        spec.origin = str(live or file)  # its __file__, by which it may look for its data
+        spec.origin = str(live or file)  # this becomes __file__, beside which its data lies
         if live and spec.submodule_search_locations:
             spec.submodule_search_locations.append(str(live.parent))
         return spec
 
     def _claim(self, name: str) -> None:
+        """Counts this module, and the packages above it, among those to hide afterwards."""
         parts = name.split(".")
         self._names |= {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
 
 
 def _take(names: Iterable[str]) -> dict[str, ModuleType]:
+    """Removes these modules from `sys.modules`, and returns them."""
     return {name: sys.modules.pop(name) for name in names if name in sys.modules}
 
 
-# Statements run one at a time, so a file's own __future__ import would not reach the others.
-_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
-
-
 class UserCode:
-    """`target` is the named object. Call it only inside `running`.
+    """Loads FILE:NAME. `target` is the function or class, to be called only inside `running`.
 
-    `assumed` are globals that it may use without defining them, and `modules` stand in for its
-    imports of those names. Of a notebook, only imports, definitions and constants are run.
+    A `.py` file is run as an import would run it. Of a notebook, or with `definitions_only`, we run
+    only what the target needs, and `gaps` says what that left out. `assumed` are globals that the
+    code may use without defining them, and `modules` stand in for its imports of those names.
     """
 
     def __init__(
@@ -108,80 +114,127 @@ class UserCode:
         definitions_only: bool = False,
     ) -> None:
         require_defined(reference)
-        path, name = self.path, self.name = split_reference(reference)
-        statements, module = statements_in(path), ModuleType(f"_pong_pg_user_{path.stem}")
-        local = () if is_copy(path.parent) else local_modules(path)
-        self._imports = OwnImports(path.parent, local, {module.__name__: module, **(modules or {})})
-        vars(module).update(assumed or {}, __file__=str(self._imports.origin / path.name))
-        # If only a star import could bring the name, there is no telling that the script holds it.
-        in_doubt = not any(name in binds(statement.node) for statement in statements)
-        selective = definitions_only or in_doubt or path.suffix.lower() == ".ipynb"
+        self.path, self.name = split_reference(reference)
+        self.script = Script(self.path)
+        self.gaps = Gaps()
+        self.namespace = self._load(assumed or {}, modules or {}, definitions_only)
+        if self.gaps.stale_definitions:  # an earlier one exists, but the user does not mean it
+            name, reason = self.gaps.stale_definitions.popitem()
+            raise InputError(f"the last definition of {name} cannot be loaded: {reason}.")
+        if self.name in self.gaps.missing:
+            raise InputError(f"{self.name} cannot be loaded: {self.gaps.missing[self.name]}.")
+        self.target: Any = self.namespace.get(self.name)
+        if not callable(self.target):
+            raise InputError(
+                f"{self.path.name} has no function or class {self.name}. Check the name."
+            )
+
+    def _load(
+        self, assumed: Mapping[str, Any], stand_ins: Mapping[str, ModuleType], only_needed: bool
+    ) -> dict[str, Any]:
+        """Runs the file, and returns its globals."""
+        path = self.path
+        local = local_modules(path)
+        # The user may have a file with the name of one of our stand-ins, and have added to it.
+        extended = {name: _copy_of(stand_ins[name]) for name in stand_ins if name in local}
+        module = ModuleType(f"_pong_pg_user_{path.stem}")
+        ready = {module.__name__: module, **stand_ins, **extended}
+        self._imports = OwnImports(path.parent, () if is_copy(path.parent) else local, ready)
+        namespace = vars(module)
+        for name, value in assumed.items():
+            namespace[name] = extended.get(name, value) if isinstance(value, ModuleType) else value
+        namespace["__file__"] = str(self._imports.origin / path.name)
+        # If only a star import could bring the name, we do not run a whole script to look for it.
+        is_named = any(self.name in binds(statement.node) for statement in self.script.statements)
         try:
-            with self.running(f"{path.name}, on loading {name},"), contextlib.chdir(Path.cwd()):
-                for node, cell in _needed(statements, name) if selective else statements:
-                    # Old notebooks import packages that are gone, and rebind what we supply.
-                    excused = selective and not isinstance(node, DEFINITIONS)
-                    with contextlib.suppress(*[Exception, SystemExit] * excused):
-                        place = f"{path}, cell {cell}" if cell else str(path)
-                        code = compile(ast.Module([node], []), place, "exec", _LAZY_ANNOTATIONS)
-                        exec(code, vars(module))
+            with (
+                self.running(f"{path.name}, on loading {self.name},"),
+                contextlib.chdir(Path.cwd()),
+            ):
+                for name, stand_in in extended.items():
+                    helpers = [file for other, file in local.items() if other not in stand_ins]
+                    self._extend(stand_in, local[name], helpers)
+                if only_needed or is_notebook(path) or not is_named:
+                    self.gaps.add(self.script.run_needed({self.name}, namespace))
+                else:
+                    self.gaps.add(self.script.run_all(self.name, namespace))
         except MachineError:
             raise
         except RunError as error:
             raise InputError(str(error)) from error
-        self.target: Any = vars(module).get(name)
-        if not callable(self.target):
-            raise InputError(f"{path.name} has no function or class {name}. Check the name.")
+        return namespace
+
+    def _extend(self, stand_in: ModuleType, file: Path, helpers: list[Path]) -> None:
+        """Adds to our stand-in whatever the target uses of the user's own file of that name.
+
+        The user's functions replace ours. Our constants stay, since they describe this run.
+        """
+        needed, _ = self.script.needed_by({self.name})
+        for helper in helpers:
+            with contextlib.suppress(InputError):  # importing it will say what is wrong with it
+                needed += statements_in(helper)
+        mentioned = set()
+        for node in ast.walk(ast.Module([statement.node for statement in needed], [])):
+            if isinstance(node, ast.Name):
+                mentioned.add(node.id)
+            elif isinstance(node, ast.Attribute):
+                mentioned.add(node.attr)
+            elif isinstance(node, ast.alias):
+                mentioned.add(node.name)
+        try:
+            script = Script(file)
+        except InputError as error:
+            self.gaps.stale_values[stand_in.__name__] = str(error)
+            return
+        ours = vars(stand_in)
+        script.statements = [
+            statement
+            for statement in script.statements
+            if isinstance(statement.node, DEFINITIONS) or not binds(statement.node) & ours.keys()
+        ]
+        defined = {name for statement in script.statements for name in binds(statement.node)}
+        self.gaps.add(script.run_needed(mentioned & defined, ours))
 
     def __deepcopy__(self, memo: Any) -> "UserCode":
         return self  # modules cannot be copied, and need not be
 
     @contextlib.contextmanager
     def running(self, who: str = "") -> Iterator[None]:
-        """Whatever goes wrong inside, even `sys.exit`, becomes an error that points at its line."""
+        """Whatever goes wrong inside, even `sys.exit`, becomes a RunError that names the line."""
         try:
             with self._imports:
                 yield
         except (KeyboardInterrupt, RunError):
             raise
         except BaseException as error:
-            no_room = isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOSPC
             text = f"{who or self.name} failed with {first_line(error)}{self._place_of(error)}"
-            raise (MachineError if no_room else RunError)(text) from error
+            if isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOSPC:
+                raise MachineError(text) from error
+            if isinstance(error, NameError) and error.name in self.gaps.missing:
+                text += f", because {self.gaps.missing[error.name]}"
+            raise RunError(text) from error
 
     def _place_of(self, error: BaseException) -> str:
+        """The last line of the user's file that the error passed through."""
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.filename.startswith(str(self.path)):
                 return f" ({Path(frame.filename).name}, line {frame.lineno})"
         return ""
 
 
-def _needed(statements: list[Statement], name: str) -> list[Statement]:
-    """The imports, definitions and constants that `name` can reach, in the file's order."""
-    harmless = [statement for statement in statements if _is_harmless(statement.node)]
-    wanted = {name, "*"}
-    while True:
-        needed = [statement for statement in harmless if binds(statement.node) & wanted]
-        used = {n.id for s in needed for n in ast.walk(s.node) if isinstance(n, ast.Name)}
-        if used <= wanted:
-            return needed
-        wanted |= used
-
-
-def _is_harmless(node: ast.AST) -> bool:
-    """It defines, imports or assigns, and calls nothing but a cheap, well-known function."""
-    cheap = {"device", "is_available", "array", "tensor", "finfo", "item", "log", "exp", "sqrt"}
-    cheap |= {"partial", "float", "int", "dict", "list", "tuple", "len"}
-    if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
-        return all(map(_is_harmless, ast.iter_child_nodes(node)))
-    if not isinstance(node, ast.Assign | ast.AnnAssign | ast.expr):
-        return isinstance(node, (*DEFINITIONS, *IMPORTS, ast.Pass))
-    calls = [inner.func for inner in ast.walk(node) if isinstance(inner, ast.Call)]
-    return all(getattr(call, "attr", getattr(call, "id", None)) in cheap for call in calls)
+def _copy_of(module: ModuleType) -> ModuleType:
+    """A new module with the same public contents, which can be added to without harm."""
+    copy = ModuleType(module.__name__)
+    vars(copy).update({k: v for k, v in vars(module).items() if not k.startswith("_")})
+    return copy
 
 
 class Function:
-    """`bound` has its `options` filled in. Call it only inside `running`."""
+    """The function that `choice` names: one of `ours`, or a user's FILE:NAME.
+
+    `options` are keyword arguments for it, as the user typed them after `flag`. `bound` is the
+    function with those filled in, and is to be called only inside `running`.
+    """
 
     def __init__(
         self,
@@ -191,29 +244,29 @@ class Function:
         flag: str,
         load: Callable[[str], UserCode] = UserCode,
     ) -> None:
-        code = load(choice) if is_reference(choice) else None
-        self.name = code.name if code else choice
-        self.running: Any = code.running if code else contextlib.nullcontext
-        self.bound = partial(code.target if code else ours[choice], **read_options(options, flag))
+        self.code = load(choice) if is_reference(choice) else None
+        self.name = self.code.name if self.code else choice
+        self.running: Any = self.code.running if self.code else contextlib.nullcontext
+        function = self.code.target if self.code else ours[choice]
+        self.bound = partial(function, **read_options(options, flag))
         self.parameters = inspect.signature(self.bound.func).parameters
         self._takes_any = any(p.kind == p.VAR_KEYWORD for p in self.parameters.values())
-        for name in () if self._takes_any else self.bound.keywords.keys() - self.parameters.keys():
-            raise unknown(f"option of {self.name},", name, self.parameters)
+        for name in self.bound.keywords:
+            if name not in self.parameters and not self._takes_any:
+                raise unknown(f"option of {self.name},", name, self.parameters)
 
     def inputs(self, known: Sequence[str]) -> list[str]:
-        """Those of `known` that it wants. Its other parameters must have values already."""
+        """Which of the `known` inputs it asks for. Its other parameters must have values."""
         for name, parameter in self.parameters.items():
-            needed = (
-                parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
-            )
-            if needed and name not in known and name not in self.bound.keywords:
+            has_value = parameter.default is not parameter.empty or name in self.bound.keywords
+            if not has_value and parameter.kind != parameter.VAR_KEYWORD and name not in known:
                 raise unknown(f"parameter of {self.name},", name, known)
-        wanted = (name for name in known if self._takes_any or name in self.parameters)
+        wanted = [name for name in known if self._takes_any or name in self.parameters]
         return [name for name in wanted if name not in self.bound.keywords]
 
 
 def read_options(text: str, flag: str) -> dict[str, Any]:
-    """From 'a=1, b=True'. Values are literals, never code."""
+    """Turns a text like 'a=1, b=True' into a dict. The values are read, and never run as code."""
     try:
         call = ast.parse(f"f({text})", mode="eval").body
         if not isinstance(call, ast.Call) or call.args or not isinstance(call.func, ast.Name):
@@ -224,8 +277,12 @@ def read_options(text: str, flag: str) -> dict[str, Any]:
 
 
 def write_options(options: Mapping[str, Any]) -> str:
-    shown = {k: v if isinstance(v, Number) else repr(v) for k, v in options.items()}  # NumPy's too
-    return ", ".join(f"{name}={value}" for name, value in shown.items())
+    """The text that `read_options` turns back into `options`."""
+    parts = []
+    for name, value in options.items():
+        # The repr of a NumPy number is a call, such as np.float64(0.5), so numbers use str.
+        parts.append(f"{name}={value}" if isinstance(value, Number) else f"{name}={value!r}")
+    return ", ".join(parts)
 
 
 def _literal(node: ast.expr) -> Any:

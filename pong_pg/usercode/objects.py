@@ -1,11 +1,12 @@
-"""Tells live functions and classes apart by their code and all that it uses.
+"""Turns a function or class that was passed from Python into a file that a run can keep.
 
-A pickle would not do: it changes with a notebook's cell numbers, and from one session to the next.
+A function from a notebook has no file that a worker could import. So `reference_to` writes one.
+It holds the pickled function in a comment, and a `def` with the same name and parameters, which
+the decorator `unpickled` replaces with the real thing. Saved runs import `unpickled` from this
+module, so neither may be moved or renamed.
 
-A function or class from a notebook, as a file that runs can keep and workers can load.
-
-The file holds the object pickled, in a comment, behind a `def` with its name and parameters.
-Saved runs call `unpickled` by this module's name, so neither may move.
+Two such functions are told apart by their `fingerprint`, a hash of their code and of all that it
+uses. A hash of the pickle would not do, since that changes whenever a notebook is restarted.
 """
 
 import base64
@@ -31,6 +32,9 @@ from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.files import write_tree
 from pong_pg.usercode.references import holds_installed, is_whole
 
+_PYTHON = "{}.{}".format(*sys.version_info)
+_LIVE: dict[str, Any] = {}  # the objects that this process has written to files, by fingerprint
+
 
 def is_own(module: str | None) -> bool:
     """Whether a module is the user's, as a notebook is, and not an installed one."""
@@ -41,31 +45,39 @@ def is_own(module: str | None) -> bool:
 
 
 def fingerprint(target: Any) -> tuple[str, set[str]]:
-    """A digest, and the user's own modules that it refers to."""
+    """A hash of `target` and all that it uses, and the names of the user's modules among that.
+
+    Saved runs and studies hold these hashes, so the text that is hashed must stay as it is.
+    """
     seen: dict[int, Any] = {}
     modules: set[str] = set()
 
     def describe(item: Any) -> str:
         if isinstance(item, ModuleType):
-            modules.update([item.__name__] * is_own(item.__name__))
+            if is_own(item.__name__):
+                modules.add(item.__name__)
             return item.__name__
         if isinstance(item, FunctionType | type):
             if not is_own(item.__module__) or id(item) in seen:
                 return f"{item.__module__}.{item.__qualname__}"
         elif hasattr(item, "tolist"):
             return hashlib.sha256(repr(item.tolist()).encode()).hexdigest()
-        if (parts := _parts_of(item)) is None:
+        parts = _parts_of(item)
+        if parts is None:
             return _opaque(item)
         if id(item) in seen and not isinstance(item, tuple | frozenset | CodeType):
             return "..."
         seen[id(item)] = item
-        texts = list(map(describe, parts))
-        return f"({', '.join(sorted(texts) if isinstance(item, set | frozenset) else texts)})"
+        texts = [describe(part) for part in parts]
+        if isinstance(item, set | frozenset):
+            texts.sort()  # a set's order changes from one process to the next
+        return f"({', '.join(texts)})"
 
     return hashlib.sha256(describe(target).encode()).hexdigest()[:16], modules - {"__main__"}
 
 
 def _parts_of(item: Any) -> list[Any] | None:
+    """What `item` is made of, or None if we do not look inside things of its kind."""
     match item:
         case FunctionType(__code__=code, __globals__=known):
             used = {name: known[name] for name in _names_in(code) if name in known}
@@ -95,7 +107,7 @@ def _parts_of(item: Any) -> list[Any] | None:
 
 
 def _opaque(item: Any) -> str:
-    """A library's object. Its repr may leave out what it holds."""
+    """Describes a plain value by its repr, and a library's object by its pickle if it has one."""
     if not isinstance(item, str | bytes | Number | None):
         with contextlib.suppress(Exception):
             return hashlib.sha256(pickle.dumps(item)).hexdigest()
@@ -105,26 +117,32 @@ def _opaque(item: Any) -> str:
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
-        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
-
-
-_PYTHON = "{}.{}".format(*sys.version_info)
-_LIVE: dict[str, Any] = {}
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
 
 
 def name_of(target: Any) -> str:
+    """The name of a function, class or `partial`. A lambda is just called "function"."""
     name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
     return name if name.isidentifier() else "function"
 
 
 def reference_to(target: Any) -> str:
-    name, (mark, modules) = name_of(target), fingerprint(target)
-    _LIVE[mark], source, parameters = target, "", []
-    with contextlib.suppress(OSError, TypeError):
-        source = inspect.getsource(target)
+    """Writes `target` to a temporary file, and returns the FILE.py:NAME that loads it."""
+    name = name_of(target)
+    mark, modules = fingerprint(target)
+    _LIVE[mark] = target
+    try:
+        source = inspect.getsource(target)  # only for people who read the saved file
+    except (OSError, TypeError):
+        source = ""
+    parameters = []
     if not inspect.isclass(target):
-        declared = inspect.signature(target).parameters.values()
-        parameters = [p.name + ": int" * is_whole(p.default, p.annotation) for p in declared]
+        for parameter in inspect.signature(target).parameters.values():
+            if is_whole(parameter.default, parameter.annotation):
+                parameters.append(f"{parameter.name}: int")
+            else:
+                parameters.append(parameter.name)
     lines = [
         *(f"# {line}" for line in source.splitlines()),
         f"# pickled by Python {_PYTHON} {base64.b64encode(_pickled(target)).decode()}",
@@ -171,20 +189,22 @@ class _Unpickler(pickle.Unpickler):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
-        if type(item) is type(_scratch) and is_own(item.__module__):  # it would go by name only
+        # A function under @cache, as `_scratch` is, would be pickled only by its name.
+        if type(item) is type(_scratch) and is_own(item.__module__):
             return cache, (item.__wrapped__,)
         return super().reducer_override(item)
 
 
 def _pickled(target: Any) -> bytes:
-    """Whole, even if it comes from a module, which a worker might not be able to import."""
+    """Pickles the code itself, and not just its module's name, which a worker may not find."""
     home = sys.modules.get(getattr(getattr(target, "func", target), "__module__", ""))
     try:
         with contextlib.ExitStack() as stack:
             if home and is_own(home.__name__):
                 cloudpickle.register_pickle_by_value(home)
                 stack.callback(cloudpickle.unregister_pickle_by_value, home)
-            _Pickler(content := io.BytesIO()).dump(target)
+            content = io.BytesIO()
+            _Pickler(content).dump(target)
             return content.getvalue()
     except Exception as error:
         cause = f"{name_of(target)} uses something that cannot be saved with a run"

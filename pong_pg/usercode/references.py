@@ -1,14 +1,16 @@
-"""What FILE:NAME points at, read without running any of it.
+"""Reads a user's code without running any of it.
 
-Finds the local modules that a user's file imports: their own, as against installed ones.
+A reference is a text FILE:NAME, which names a function or class in a `.py` file or a notebook.
+This module finds out what such a file defines, and which local modules it imports. A local module
+is one of the user's own files, as opposed to an installed package.
 """
 
 import ast
-import contextlib
 import json
 import re
 import sys
 import sysconfig
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,20 +20,40 @@ from pong_pg.support.errors import InputError, first_line, unknown
 
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
+MAX_MODULES = 500
+MAX_MAGICS_IN_A_CELL = 200
+
+# Jupyter accepts these lines, which it calls magics, although they are not Python.
+_MAGIC = re.compile(
+    r"""\s*(
+        [%!?]                                 # !pip install x, %matplotlib inline, ?torch.clamp
+      | [\w.,\s]+=\s*[%!]                     # files = !ls
+      | [\w.*]+(\(\))?\?\??\s*(\#.*)?$        # torch.clamp?
+      | (pip|conda|cd|ls|cat|mkdir|rm|cp|mv|run|env|matplotlib|load_ext|autoreload)\s
+    )""",
+    re.VERBOSE,
+)
+# A cell that starts with %%bash, for example, is not run as Python. After these few, it still is.
+_OTHER_LANGUAGE = re.compile(r"\s*%%(?!(time|capture|prun|writefile|file)\b)")
 
 
 class Statement(NamedTuple):
     node: ast.stmt
     cell: int = 0
-    """In a notebook, counting from 1."""
+    """The notebook's cell that holds it, counting from 1. It is 0 in a `.py` file."""
 
 
 def is_reference(text: str) -> bool:
+    """Whether a setting names the user's code, rather than something of ours."""
     return ":" in text or text.lower().endswith((".py", ".ipynb"))
 
 
+def is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
+
+
 def split_reference(reference: str) -> tuple[Path, str]:
-    file, _, name = reference.rpartition(":")  # the last colon: Windows paths hold one too
+    file, _, name = reference.rpartition(":")  # the last colon, since Windows paths hold one too
     if not name.isidentifier() or not file.lower().endswith((".py", ".ipynb")):
         raise InputError(f"{reference!r} must name a file and a definition in it: FILE.py:NAME.")
     path = Path(file).expanduser()
@@ -45,60 +67,196 @@ def absolute_reference(reference: str) -> str:
     return f"{path.resolve()}:{name}"
 
 
+def statements_in(path: Path) -> list[Statement]:
+    """The top-level statements. A notebook's cell with a syntax error contributes none."""
+    if not is_notebook(path):
+        try:
+            return [Statement(node) for node in _parse(path.read_bytes(), path.name)]
+        except (OSError, SyntaxError) as error:
+            raise InputError(f"cannot read {path}. {first_line(error)}") from None
+    statements = []
+    for number, cell in enumerate(code_cells(path), start=1):
+        statements += [Statement(node, number) for node in _parse_cell(cell) or []]
+    return statements
+
+
+def code_cells(path: Path) -> list[str]:
+    """The code of each of a notebook's cells. For a cell of text, that is an empty string."""
+    try:
+        cells = json.loads(path.read_bytes())["cells"]
+        return ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"cannot read {path} as a notebook. {first_line(error)}") from None
+
+
+def unreadable_cells(path: Path) -> dict[int, str]:
+    """The code of each cell that has a syntax error, by the cell's number."""
+    if not is_notebook(path):
+        return {}
+    cells = enumerate(code_cells(path), start=1)
+    return {number: cell for number, cell in cells if _parse_cell(cell) is None}
+
+
+def magics_in(path: Path) -> list[str]:
+    """A notebook's lines that are commands for Jupyter. We never run them."""
+    if not is_notebook(path):
+        return []
+    lines = "\n".join(code_cells(path)).splitlines()
+    return [line.strip() for line in lines if _MAGIC.match(line)]
+
+
+def source_of(path: Path) -> str:
+    """The file's code without its comments, its layout, or a notebook's outputs.
+
+    Saved studies hold digests of this text, so it must stay the same for the same file. That is
+    why it leaves out the `cells_with_rare_magics`.
+    """
+    if not is_notebook(path):
+        return "\n".join(ast.unparse(statement.node) for statement in statements_in(path))
+    nodes: list[ast.stmt] = []
+    for cell in code_cells(path):
+        nodes += _parse_simple_cell(cell) or []
+    return "\n".join(ast.unparse(node) for node in nodes)
+
+
+def cells_with_rare_magics(path: Path) -> str:
+    """The code of the cells that need more than their % and ! lines taken out to be Python."""
+    nodes: list[ast.stmt] = []
+    if is_notebook(path):
+        for cell in code_cells(path):
+            if _parse_simple_cell(cell) is None:
+                nodes += _parse_cell(cell) or []
+    return "\n".join(ast.unparse(node) for node in nodes)
+
+
+def _parse_simple_cell(cell: str) -> list[ast.stmt] | None:
+    lines = ["" if line.lstrip().startswith(("%", "!")) else line for line in cell.splitlines()]
+    for source in (cell, "\n".join(lines)):
+        try:
+            return _parse(source)
+        except SyntaxError:
+            continue
+    return None
+
+
+def _parse(source: str | bytes, file_name: str = "<cell>") -> list[ast.stmt]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(source, file_name).body
+        except (ValueError, RecursionError, MemoryError) as error:  # a null byte, or deep nesting
+            raise SyntaxError(str(error)) from None
+
+
+def _parse_cell(cell: str) -> list[ast.stmt] | None:
+    """A cell's statements without its magics, or None if it has a real syntax error.
+
+    Only a line that Python rejects is taken for a magic, so `% 2` inside brackets stays as it is.
+    """
+    if _OTHER_LANGUAGE.match(cell):
+        return []
+    lines = re.split(r"\r\n|\r|\n", cell)
+    if cell.lstrip("\r\n").startswith((" ", "\t")):  # Jupyter lets a whole cell be indented
+        lines = textwrap.dedent("\n".join(lines)).split("\n")
+    for _ in range(MAX_MAGICS_IN_A_CELL):
+        try:
+            return [node for node in _parse("\n".join(lines)) if not isinstance(node, ast.Pass)]
+        except SyntaxError as error:
+            index = min(error.lineno or 1, len(lines)) - 1
+            if not _remove_magic(lines, index):
+                break
+    return None
+
+
+def _remove_magic(lines: list[str], index: int) -> bool:
+    """Puts `pass` in place of the magic that covers this line. Returns whether there was one."""
+    while index > 0 and lines[index - 1].endswith("\\"):
+        index -= 1
+    line = lines[index]
+    if not _MAGIC.match(line):
+        return False
+    code = line.lstrip()
+    indent = line.removesuffix(code)
+    if code.startswith("%time "):  # it runs the statement that follows it
+        lines[index] = indent + code.removeprefix("%time ").lstrip()
+        return True
+    lines[index] = indent + "pass"
+    while line.endswith("\\") and index + 1 < len(lines):
+        index += 1
+        line = lines[index]
+        lines[index] = ""
+    return True
+
+
 def functions_in(path: Path) -> dict[str, ast.FunctionDef]:
     """The last `def` of each name that an import would reach."""
-    nodes = (node for statement in statements_in(path) for node in _on_import(statement.node))
-    return {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
-
-
-def unreadable_functions(path: Path) -> list[str]:
-    """The names of those that a notebook defines only in cells that are not Python."""
-    cells = code_cells(path) if path.suffix.lower() == ".ipynb" else []
-    broken = "\n".join(cell for cell in cells if not _parse(cell))
-    return [
-        name for name in re.findall(r"(?m)^def (\w+)", broken) if name not in functions_in(path)
-    ]
+    functions = {}
+    for statement in statements_in(path):
+        for node in _run_on_import(statement.node):
+            if isinstance(node, ast.FunctionDef):
+                functions[node.name] = node
+    return functions
 
 
 def parameters_of(reference: str) -> dict[str, bool]:
-    """A function's parameters, and whether each `is_whole`. Empty if it is no plain `def`."""
+    """A function's parameters, and whether each `is_whole`. It is empty if there is no `def`."""
     path, name = split_reference(reference)
-    if not (function := functions_in(path).get(name)):
+    function = functions_in(path).get(name)
+    if function is None:
         return {}
-    own = function.args
-    names, given = own.posonlyargs + own.args + own.kwonlyargs, own.defaults + own.kw_defaults
-    defaults = [None] * (len(names) - len(given)) + given
-    return {
-        one.arg: is_whole(getattr(default, "value", None), getattr(one.annotation, "id", None))
-        for one, default in zip(names, defaults, strict=True)
-    }
+    parameters = {}
+    for parameter, default in parameters_with_defaults(function):
+        value = default.value if isinstance(default, ast.Constant) else None
+        parameters[parameter.arg] = is_whole(value, getattr(parameter.annotation, "id", None))
+    return parameters
+
+
+def parameters_with_defaults(function: ast.FunctionDef) -> list[tuple[ast.arg, ast.expr | None]]:
+    arguments = function.args
+    parameters = arguments.posonlyargs + arguments.args + arguments.kwonlyargs
+    defaults: list[ast.expr | None] = [*arguments.defaults, *arguments.kw_defaults]
+    while len(defaults) < len(parameters):
+        defaults.insert(0, None)
+    return list(zip(parameters, defaults, strict=True))
 
 
 def is_whole(default: object, annotation: object) -> bool:
-    """Whether a parameter looks as if it counts something."""
-    return annotation in (int, "int") or (
-        type(default) is int and annotation not in (float, "float")
-    )
+    """Whether a parameter seems to take whole numbers, going by its annotation or its default."""
+    if annotation in (int, "int"):
+        return True
+    return type(default) is int and annotation not in (float, "float")
 
 
 def require_defined(reference: str) -> None:
+    """Raises an error that says why, unless importing the file might define the name."""
     path, name = split_reference(reference)
     nodes = [statement.node for statement in statements_in(path)]
     if any(binds(node) & {name, "*"} for node in nodes):
         return
-    if any(isinstance(n, DEFINITIONS) and n.name == name for node in nodes for n in ast.walk(node)):
-        raise InputError(
-            f"{name} is inside a function, a class or the __main__ guard of {path.name}, where an "
-            "import cannot reach it. Move it to the top level."
-        )
+    for number, cell in unreadable_cells(path).items():
+        if name in defined_in_text(cell):
+            raise InputError(
+                f"cell {number} of {path.name}, which defines {name}, has a syntax error."
+            )
+    for node in ast.walk(ast.Module(nodes, [])):
+        if isinstance(node, DEFINITIONS) and node.name == name:
+            raise InputError(
+                f"{name} is inside a function, a class or the __main__ guard of {path.name}, where "
+                "an import cannot reach it. Move it to the top level."
+            )
     defined = [node.name for node in nodes if isinstance(node, DEFINITIONS)]
     raise unknown(f"function or class in {path.name},", name, defined)
 
 
+def defined_in_text(code: str) -> set[str]:
+    """The functions and classes that code with a syntax error seems to define."""
+    return set(re.findall(r"(?m)^[ \t]*(?:def|class)[ \t]+(\w+)", code))
+
+
 def binds(statement: ast.stmt) -> set[str]:
-    """The global names that it sets when its file is imported; * for a star import."""
+    """The global names that a statement sets when its file is imported. A star import gives *."""
     names = set()
-    for node in _on_import(statement):
+    for node in _run_on_import(statement):
         if isinstance(node, DEFINITIONS):
             names.add(node.name)
         elif isinstance(node, ast.alias):
@@ -108,51 +266,22 @@ def binds(statement: ast.stmt) -> set[str]:
     return names
 
 
-def _on_import(node: ast.AST) -> Iterator[ast.AST]:
+def is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test)
+
+
+def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
+    """The node and those inside it, except the insides of definitions and of the main guard."""
     yield node
-    guard = isinstance(node, ast.If) and "__name__ == '__main__'" in ast.unparse(node.test)
-    if not guard and not isinstance(node, DEFINITIONS):
+    if not is_main_guard(node) and not isinstance(node, DEFINITIONS):
         for child in ast.iter_child_nodes(node):
-            yield from _on_import(child)
-
-
-def statements_in(path: Path) -> list[Statement]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if path.suffix.lower() != ".ipynb":
-                return [Statement(node) for node in ast.parse(path.read_bytes(), path.name).body]
-            cells = enumerate(code_cells(path), start=1)
-            return [Statement(node, number) for number, cell in cells for node in _parse(cell)]
-    except (OSError, SyntaxError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"cannot read {path}. {first_line(error)}") from None
-
-
-def code_cells(path: Path) -> list[str]:
-    """Every cell's code. A cell of text has none."""
-    cells = json.loads(path.read_bytes())["cells"]
-    return ["".join(cell["source"]) * (cell["cell_type"] == "code") for cell in cells]
-
-
-def source_of(path: Path) -> str:
-    """The file's code without its comments, layout, or a notebook's outputs."""
-    return "\n".join(ast.unparse(statement.node) for statement in statements_in(path))
-
-
-def _parse(cell: str) -> list[ast.stmt]:
-    """A cell's statements. One that is not Python even without its magics holds none."""
-    plain = ["" if line.lstrip().startswith(("%", "!")) else line for line in cell.splitlines()]
-    for source in (cell, "\n".join(plain)):
-        with contextlib.suppress(SyntaxError):
-            return ast.parse(source).body
-    return []
-
-
-MAX_MODULES = 500
+            yield from _run_on_import(child)
 
 
 def file_of(module: str, folders: Iterable[str | Path]) -> Path | None:
-    for base in (Path(folder, *module.split(".")) for folder in folders):
+    """The module's file in the first of `folders` that has one."""
+    for folder in folders:
+        base = Path(folder, *module.split("."))
         for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
             if file.is_file():
                 return file
@@ -160,7 +289,7 @@ def file_of(module: str, folders: Iterable[str | Path]) -> Path | None:
 
 
 def local_file(module: str, folder: Path) -> Path | None:
-    """Looks in `folder` first, and then where Python would."""
+    """The module's file, unless it is installed. Looks in `folder`, and then where Python would."""
     top = module.partition(".")[0]
     installed = [entry for entry in sys.path if holds_installed(Path(entry))]
     if top in (*sys.stdlib_module_names, "pong_pg") or file_of(top, installed):
@@ -169,10 +298,15 @@ def local_file(module: str, folder: Path) -> Path | None:
 
 
 def local_modules(path: Path, name: str = "") -> dict[str, Path]:
-    """All that `path` imports, directly or not. `name` is its own, if it is imported by one."""
+    """The local modules that `path` imports, directly or not, with their files.
+
+    If `path` is itself imported as a module, from the working folder, `name` is that module's name.
+    """
+    folder = Path() if name else path.parent
     found: dict[str, Path] = {}
-    waiting, folder = [(name, path)], path.parent if not name else Path()
-    for importer, file in waiting:
+    waiting = [(name, path)]
+    while waiting:
+        importer, file = waiting.pop(0)
         for module in _imported_by(importer, file):
             if module not in found and (source := local_file(module, folder)):
                 found[module] = source
@@ -183,21 +317,28 @@ def local_modules(path: Path, name: str = "") -> dict[str, Path]:
 
 
 def _imported_by(importer: str, file: Path) -> Iterator[str]:
-    """With the packages above each. Some are not modules, but names in one."""
-    names, package = [importer], importer.split(".")[: None if file.stem == "__init__" else -1]
-    with contextlib.suppress(InputError):  # if it is ever imported, that will say what is wrong
-        for node in (
-            node for statement in statements_in(file) for node in ast.walk(statement.node)
-        ):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                start = package[: len(package) + 1 - node.level] if node.level else []
-                names += [".".join([*start, node.module or "", a.name]) for a in node.names]
-    for parts in ([part for part in name.split(".") if part.isidentifier()] for name in names):
-        yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
+    """Each dotted name that `file` imports, and the packages above it. Not all are modules."""
+    try:
+        nodes = [statement.node for statement in statements_in(file)]
+    except InputError:
+        nodes = []  # if the file is ever imported, that will say what is wrong with it
+    package = importer.split(".")
+    if file.stem != "__init__":
+        package.pop()
+    names = [importer]
+    for node in ast.walk(ast.Module(nodes, [])):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else []
+            names += [".".join([*start, node.module or "", alias.name]) for alias in node.names]
+    for name in names:
+        parts = [part for part in name.split(".") if part.isidentifier()]
+        for end in range(1, len(parts) + 1):
+            yield ".".join(parts[:end])
 
 
 def holds_installed(folder: Path) -> bool:
+    """Whether this is a folder of the standard library, or one that pip installs into."""
     is_standard = folder.is_relative_to(sysconfig.get_path("stdlib"))
     return is_standard or folder.name in ("site-packages", "dist-packages")
