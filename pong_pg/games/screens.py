@@ -1,9 +1,9 @@
-"""From Pong's 210x160 frame to the small screen that a policy sees.
+"""From Pong's 210x160 frame to the small screen that a policy sees, and from that to spans.
 
-Pong's screens as spans: the few bytes that say where its three boxes are.
-
-A profile says which rows, or which columns, hold a colour. In Pong each is one unbroken stretch, so
-its first place and its length lose nothing. The paddles never leave their columns.
+A screen is 80x80, and shows only the ball and the two paddles. A profile says which of its rows, or
+which of its columns, hold one of those three. The paddles never leave their columns, so four
+profiles describe a whole screen. Each profile is one unbroken stretch, so its start and its length,
+which are called its span, lose nothing.
 """
 
 from functools import cache
@@ -26,10 +26,19 @@ _GREY_OF_PALETTE_INDEX = {56: OPPONENT, 250: OPPONENT, 200: AGENT, 138: AGENT}
 # The background is read from the frame: beside the score, where nothing is ever drawn.
 _BACKGROUND_PIXEL = (22, 80)
 
+BALL_X, BALL_Y, AGENT_Y, OPPONENT_Y = PROFILES = range(4)
+SPAN_FIELDS = 2 * len(PROFILES)  # each profile has a start and a length
+# This is each profile's greatest length. The ball is 2 rows tall, but is sometimes drawn on 3.
+LONGEST = (1, 3, 8, 8)
+# This gives the profile that a grey's rows count in. Other greys go to a spare profile.
+_ROW_PROFILE = np.full(256, len(PROFILES))
+_ROW_PROFILE[[BALL, AGENT, OPPONENT]] = BALL_Y, AGENT_Y, OPPONENT_Y
+
 
 def pong_screen(frame: np.ndarray) -> np.ndarray:
     """An RGB frame, cropped to the field, halved, and without its background: (80, 80) uint8."""
-    field, background = frame[FIELD], frame[_BACKGROUND_PIXEL]
+    field = frame[FIELD]
+    background = frame[_BACKGROUND_PIXEL]
     screen = np.zeros((PONG_SIZE, PONG_SIZE), np.uint8)
     # Red alone tells every colour of the game from its background.
     lit = np.nonzero(field[..., 0] != background[0])
@@ -48,16 +57,10 @@ def _palette(background: int) -> bytes:
     return bytes(0 if i == background else _GREY_OF_PALETTE_INDEX.get(i, BALL) for i in range(256))
 
 
-BALL_X, BALL_Y, AGENT_Y, OPPONENT_Y = PROFILES = range(4)
-SPAN_FIELDS = 2 * len(PROFILES)  # a start and a length for each
-LONGEST = (1, 3, 8, 8)  # the ball is 2 rows tall, give or take the beam's timing
-_ROW_PROFILE = np.full(256, len(PROFILES))  # other greys go to a spare one
-_ROW_PROFILE[[BALL, AGENT, OPPONENT]] = BALL_Y, AGENT_Y, OPPONENT_Y
-
-
 def lit_pixels(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of each pixel in (..., 80, 80) that is not 0: which screen it is on, where, and its grey."""
-    words = np.ascontiguousarray(screens).reshape(-1).view(np.uint64)  # eight pixels at a time
+    """Find the pixels of (..., 80, 80) that are not 0. Gives each one's screen, place and grey."""
+    # Nearly all pixels are 0, so it is quicker to look at eight at a time, as one 64-bit word.
+    words = np.ascontiguousarray(screens).reshape(-1).view(np.uint64)
     lit_words = np.flatnonzero(words != 0)
     greys = words[lit_words].view(np.uint8)
     found = np.flatnonzero(greys != 0)
@@ -66,14 +69,17 @@ def lit_pixels(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def spans_of(screens: np.ndarray) -> np.ndarray:
-    """(B, frames, 80, 80) uint8 to (B, frames * SPAN_FIELDS) int8. An absent thing's are 0."""
+    """(B, frames, 80, 80) uint8 to (B, frames * SPAN_FIELDS) int8. An empty span is (0, 0)."""
     screen, pixel, grey = lit_pixels(screens)
-    (row, column), ball = np.divmod(pixel, PONG_SIZE), grey == BALL
+    row, column = np.divmod(pixel, PONG_SIZE)
+    ball = grey == BALL
     profiles = np.zeros((screens.size // PONG_SIZE**2, 1 + len(PROFILES), PONG_SIZE), bool)
-    profiles[screen, _ROW_PROFILE[grey], row] = profiles[screen[ball], BALL_X, column[ball]] = True
-    profiles = profiles[:, :-1]
+    profiles[screen, _ROW_PROFILE[grey], row] = True
+    profiles[screen[ball], BALL_X, column[ball]] = True
+    profiles = profiles[:, :-1]  # this drops the spare one
     starts, lengths = profiles.argmax(-1), profiles.sum(-1)
     ends = PONG_SIZE - profiles[..., ::-1].argmax(-1)
-    if (lengths * (ends - starts - lengths)).any() or (lengths > LONGEST).any():
+    has_gap = (lengths > 0) & (ends - starts != lengths)
+    if has_gap.any() or (lengths > LONGEST).any():
         raise ValueError("a screen shows more than a ball and two paddles, so it is not Pong's")
     return np.stack([starts, lengths], -1).reshape(len(screens), -1).astype(np.int8)

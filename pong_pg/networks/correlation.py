@@ -3,7 +3,7 @@
 What a player needs to see is displacement: from the ball to a paddle, and from each thing to where
 it just was. Correlating one plane with another, as FlowNet does (arXiv 1504.06852), gives exactly
 that. Which planes are paired, and the bumps that smooth the results, were designed for Pong and
-stay fixed. Everything after them is learned.
+stay fixed. Everything after them is learned. games/screens.py defines profiles and spans.
 """
 
 import math
@@ -29,13 +29,18 @@ from pong_pg.games.screens import (
 )
 from pong_pg.networks.network import RECENT_ACTIONS, PongOnly, Spaces, one_hot, orthogonal
 
-USUAL_LENGTHS = (1, 2, 8, 8)  # of each profile, in pixels
+USUAL_LENGTHS = (1, 2, 8, 8)  # each profile is usually this many pixels long
 FINE = 4.0  # bumps are evenly spaced out to about this displacement, and spread apart beyond
-FIRST_SIZE = 0.5  # of the hidden matrices. Behind a norm, smaller weights learn sooner
+# The hidden matrices start at this scale, because smaller weights learn sooner ahead of a norm.
+FIRST_SIZE = 0.5
 
 
 class Reading(NamedTuple):
-    """One profile of the newest screen, read through `bumps` overlapping triangles."""
+    """One profile of the newest screen, turned into `bumps` features.
+
+    A bump is a triangle of weights. Neighbouring bumps overlap, so a thing's place or displacement
+    lights the two that are nearest to it.
+    """
 
     profile: int
     bumps: int
@@ -47,9 +52,10 @@ class Reading(NamedTuple):
 
 
 def readings(frames: int) -> list[Reading]:
+    """Where things are, how far the ball is from each paddle, and how things have moved."""
     where = [Reading(BALL_X, 32), Reading(BALL_Y, 32), Reading(AGENT_Y, 24), Reading(OPPONENT_Y, 8)]
     gaps = [Reading(BALL_Y, 40, AGENT_Y, reach=80), Reading(BALL_Y, 12, OPPONENT_Y, reach=80)]
-    motion = []  # each reaches as far as its thing can move
+    motion = []  # the reach of each of these is as far as that thing can move
     for age in range(1, frames):
         motion += [
             Reading(BALL_Y, 13, BALL_Y, age, 5 * age + 1),
@@ -120,7 +126,7 @@ def profiles_from(spans: Tensor) -> Tensor:
 
 
 class CorrelationNetwork(PongOnly):
-    """The features, then two dense layers."""
+    """The fixed features, and then two dense layers."""
 
     features = 96
 
@@ -128,7 +134,7 @@ class CorrelationNetwork(PongOnly):
         super().__init__()
         width = self.features
         self.fixed = Features(readings(frames=spaces.observation_shape[0]), spaces.actions)
-        # A row for each feature, so that the few that are not 0 can be read quickly.
+        # Each feature has a row here, so that the few that are not 0 can be read quickly.
         first = nn.init.orthogonal_(torch.empty(self.fixed.size, width), FIRST_SIZE)
         self.first, self.first_bias = nn.Parameter(first), nn.Parameter(torch.zeros(width))
         self.first_norm = nn.LayerNorm(width)

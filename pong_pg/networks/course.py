@@ -31,12 +31,14 @@ def course_screens(lit: Tensor, shades: tuple[float, ...] = GREYS) -> Tensor:
 
 
 class CourseNetwork(PongOnly):
+    """Two convolutions and a dense layer, on two screens. It can only move up or down."""
+
     features = 256
     prefers_gpu = True
     twice_differentiable = False
     shades = GREYS
     sparse_convolutions: Any = None
-    """A compiled twin of both, from lit pixels."""
+    """Compiled code that computes both convolutions from lit pixels, if it has been attached."""
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -53,7 +55,7 @@ class CourseNetwork(PongOnly):
         return self.forward((planes * planes.new_tensor(self.shades)[:, None, None]).sum(2))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """From lit pixels, or from the course's float screens."""
+        """`inputs` are lit pixels, or else the course's own screens of floats."""
         if inputs.is_floating_point():
             hidden = self.conv2(self.conv1(inputs).relu())
         elif self.sparse_convolutions:

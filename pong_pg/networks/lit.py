@@ -1,6 +1,7 @@
-"""Pong's screens as lists of lit pixels: at most 35 of 6,400 are, so rollouts take no room.
+"""Pong's screens as lists of their lit pixels, which are those that are not background.
 
-A pixel is stored as colour * 6400 + row * 80 + column, and a list is padded with UNLIT.
+At most 35 of a screen's 6,400 pixels are lit, so rollouts in this form take almost no room. A pixel
+is stored as colour * 6400 + row * 80 + column, and each list is padded with UNLIT.
 """
 
 import numpy as np
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from pong_pg.games.screens import GREYS, OPPONENT, PONG_SIZE, lit_pixels
 
-COLOURS, PIXELS = 3, PONG_SIZE * PONG_SIZE
+COLOURS = 3
+PIXELS = PONG_SIZE * PONG_SIZE
 GREY_STEP = OPPONENT  # colour c is the grey (c + 1) * GREY_STEP
-MAX_LIT, UNLIT = 40, -1
+MAX_LIT = 40
+UNLIT = -1
 _Y, _X = np.linspace(-1, 1, PONG_SIZE)[np.indices((PONG_SIZE, PONG_SIZE))].reshape(2, -1)
 SLOPES = np.stack([_Y, _X * _Y])
 
@@ -44,6 +47,7 @@ def moments(lit: np.ndarray) -> np.ndarray:
     """Each colour's sums of y and of x y, where both run from -1 to 1: (B, frames, COLOURS, 2)."""
     places = np.flatnonzero(lit != UNLIT)
     colour, pixel = np.divmod(lit.reshape(-1)[places], PIXELS)
-    plane, planes = places // MAX_LIT * COLOURS + colour, lit.size // MAX_LIT * COLOURS
+    plane = places // MAX_LIT * COLOURS + colour
+    planes = lit.size // MAX_LIT * COLOURS
     sums = [np.bincount(plane, weights[pixel], planes) for weights in SLOPES]
     return np.stack(sums, -1).astype(np.float32).reshape(*lit.shape[:2], COLOURS, 2)

@@ -32,10 +32,11 @@ class Spaces:
     @staticmethod
     def of(observations: Space[Any], actions: Any) -> "Spaces":
         shape = tuple(map(int, observations.shape or ()))
+        pixels = len(shape) == 3
         if isinstance(actions, Box):
             low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
-            return Spaces(shape, len(shape) == 3, len(low), 0, low, high, str(actions.dtype))
-        return Spaces(shape, len(shape) == 3, int(actions.n), first_action=int(actions.start))
+            return Spaces(shape, pixels, len(low), 0, low, high, str(actions.dtype))
+        return Spaces(shape, pixels, int(actions.n), first_action=int(actions.start))
 
     @property
     def continuous(self) -> bool:
@@ -48,20 +49,22 @@ class Spaces:
 
     @property
     def span(self) -> tuple[np.ndarray, np.ndarray]:
-        """The continuous actions that a policy's -1 and 1 stand for: the bounds, if it has both."""
+        """The continuous actions that a policy's -1 and 1 stand for.
+
+        They are an action's two bounds. If it lacks either, they are just -1 and 1.
+        """
         bounded = np.isfinite(self.low) & np.isfinite(self.high)
         return np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """The environment's form of a policy's actions."""
+        """Turn a policy's actions into the numbers that the environment expects."""
         if not self.continuous:
             return actions + self.first_action
         start, end = self.span
         scaled = start + (actions + 1) / 2 * (end - start)
-        whole = np.dtype(self.dtype).kind != "f"
-        return np.asarray(
-            (scaled.round() if whole else scaled).clip(self.low, self.high), self.dtype
-        )
+        if np.dtype(self.dtype).kind != "f":
+            scaled = scaled.round()
+        return np.asarray(scaled.clip(self.low, self.high), self.dtype)
 
 
 class Network(nn.Module):
@@ -86,7 +89,7 @@ class Network(nn.Module):
         yield from ()
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
-        """A new array that holds what `forward` reads. Rollouts store this form."""
+        """Make a new array of the inputs that `forward` reads. Rollouts store this form."""
         return np.array(observations, np.uint8 if observations.ndim == 4 else np.float32)
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
@@ -94,10 +97,10 @@ class Network(nn.Module):
         return self.forward(observations)
 
     def observe(self, inputs: Tensor) -> None:
-        """Told of each rollout's inputs after the update, to keep statistics of them."""
+        """Gets each rollout's inputs after its update, in case it keeps statistics of them."""
 
     def make_head(self, outputs: int) -> nn.Module:
-        # Small weights, so that the first policy is close to uniform.
+        """Make the output layer. Its weights are small, so the first policy is nearly uniform."""
         return orthogonal(nn.Linear(self.features, outputs), gain=0.01)
 
 
@@ -110,6 +113,7 @@ class PongOnly(Network):
 
 
 def orthogonal(layer: Weighted, gain: float = math.sqrt(2)) -> Weighted:
+    """Give a layer random orthogonal weights, which keep a signal's size, and no bias."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
@@ -122,4 +126,5 @@ def one_hot(actions: Tensor, count: int) -> Tensor:
 
 
 def as_floats(inputs: Tensor) -> Tensor:
+    """Screens of bytes become numbers from 0 to 1. Other inputs stay as they are."""
     return inputs / 255 if inputs.dtype == torch.uint8 else inputs

@@ -17,6 +17,11 @@ from pong_pg.support.errors import unknown
 from pong_pg.support.heartbeat import beat
 from pong_pg.usercode.references import is_reference
 
+Forward = Callable[[Tensor], tuple[Tensor, Tensor | None]]
+"""A function from a batch of inputs to logits and perhaps values. A Policy is one."""
+Stream = np.random.Generator | None
+"""The random numbers that actions are sampled with. None always takes the likeliest action."""
+
 # Each of these also needs a family, in recipes.py.
 NETWORKS: dict[str, type[Network]] = {
     "correlation": CorrelationNetwork,
@@ -45,11 +50,19 @@ def build_network(choice: str, spaces: Spaces) -> Network:
 
 
 class Policy(nn.Module):
-    """`network` is a name or FILE.py:CLASS; `critic` is none, shared or separate."""
+    """A network, called the trunk, and the linear layers on top of it, called heads.
+
+    The action head gives logits, from which `distribution` makes the actions' probabilities. The
+    value head is the critic. It reads the same trunk if `critic` is "shared", has a trunk of its
+    own if that is "separate", and is left out if that is "none". `network` is a name or
+    FILE.py:CLASS.
+    """
 
     def __init__(self, spaces: Spaces, network: str, critic: str) -> None:
         super().__init__()
-        self.spaces, self.network, self.critic = spaces, network, critic
+        self.spaces = spaces
+        self.network = network
+        self.critic = critic
         self.trunk = build_network(network, spaces)
         self.action_head = self.trunk.make_head(spaces.actions)
         self.log_std = nn.Parameter(torch.zeros(spaces.actions)) if spaces.continuous else None
@@ -58,10 +71,11 @@ class Policy(nn.Module):
         self.value_head = None
         if critic != "none":
             self.value_head = orthogonal(nn.Linear(self.trunk.features, 1), gain=1.0)
-        # Compiled stand-ins for a trunk with its heads, that give each head's output.
+        # A twin is compiled code that stands in for a trunk and its heads. See fast/twins.py.
         self.twin: Any = None
         self.critic_twin: Any = None
-        # Always: with dropout or batch statistics, the policy that learns is not the one that acts.
+        # It stays in eval mode, or dropout and batch statistics would make the policy that learns
+        # differ from the one that acts.
         self.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -105,25 +119,20 @@ class Policy(nn.Module):
         return [p for p in self.parameters() if p.requires_grad and p not in critics]
 
     def hidden_matrices(self) -> list[Tensor]:
+        """The weights that Muon moves: the trunks' matrices and kernels."""
         trunks = (trunk for trunk in (self.trunk, self.critic_trunk) if trunk is not None)
         return [p for trunk in trunks for p in trunk.parameters() if p.ndim > 1]
 
     def blank_input(self) -> Tensor:
         """One encoded observation, for its shape and type."""
-        spaces = self.spaces
-        observation = np.zeros((1, *spaces.observation_shape), np.uint8 if spaces.pixels else "f")
+        dtype = np.uint8 if self.spaces.pixels else np.float32
+        observation = np.zeros((1, *self.spaces.observation_shape), dtype)
         no_actions = np.full((1, RECENT_ACTIONS), NO_ACTION, np.int16)
         return torch.from_numpy(self.trunk.encode(observation, no_actions)).to(self.device)
 
     @property
     def device(self) -> torch.device:
         return next(self.action_head.parameters()).device
-
-
-Forward = Callable[[Tensor], tuple[Tensor, Tensor | None]]
-"""From a batch of inputs to logits and perhaps values: a Policy, for one."""
-Stream = np.random.Generator | None
-"""What actions are sampled with. None always takes the likeliest."""
 
 
 class Behaviour(NamedTuple):
@@ -134,6 +143,8 @@ class Behaviour(NamedTuple):
 
 
 class Decisions(NamedTuple):
+    """What the policy saw, said and did in one step. Each array has a row for each env."""
+
     inputs: np.ndarray
     logits: np.ndarray
     values: np.ndarray | None
@@ -141,23 +152,30 @@ class Decisions(NamedTuple):
 
 
 class Actor:
-    """`rng` is one stream for all envs, or a list with one for each."""
+    """Chooses the actions of several envs at once, and remembers each one's recent actions.
+
+    `rng` is one stream of random numbers for all envs, or a list with one for each.
+    """
 
     def __init__(
         self, policy: Policy, forward: Forward, num_envs: int, rng: Stream | list[Stream]
     ) -> None:
-        self.policy, self.forward, self.rng, self._device = policy, forward, rng, policy.device
+        self.policy = policy
+        self.forward = forward
+        self.rng = rng
+        self._device = policy.device
         self.recent_actions = np.full((num_envs, RECENT_ACTIONS), NO_ACTION, np.int16)
 
     def encode(self, observations: np.ndarray) -> np.ndarray:
         return self.policy.trunk.encode(observations, self.recent_actions)
 
     def act(self, observations: np.ndarray) -> Decisions:
-        inputs, choose = self.encode(observations), self.policy.distribution.choose
+        inputs = self.encode(observations)
         with torch.no_grad():
             output, values = self.forward(torch.from_numpy(inputs).to(self._device))
         beat()
         logits = output.cpu().numpy()
+        choose = self.policy.distribution.choose
         if isinstance(self.rng, list):
             actions = np.array(list(map(choose, logits, self.rng)))
         else:
@@ -168,5 +186,5 @@ class Actor:
         return Decisions(inputs, logits, None if values is None else values.cpu().numpy(), actions)
 
     def forget(self, which: np.ndarray | slice = slice(None)) -> None:
-        """These envs have started anew."""
+        """Forget the recent actions of these envs, because they have started new episodes."""
         self.recent_actions[which] = NO_ACTION

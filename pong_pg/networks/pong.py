@@ -1,6 +1,7 @@
-"""The network `pong`: a learned convolution down the screen, and a linear layer for fine detail.
+"""Two networks that learn their own features from Pong's lit pixels.
 
-The network `pong-tiny`, for episodic PPO.
+`pong` has a convolution down the screen, and a linear layer for fine detail. `pong-tiny` has so few
+weights that episodic PPO can search them.
 """
 
 import numpy as np
@@ -27,10 +28,11 @@ OUTPUT_ROWS = (PONG_SIZE + KERNEL_ROWS) // STRIDE - 1
 KNOT_SPACING = 8  # along x, the kernel is a straight line between knots this far apart
 KNOTS = PONG_SIZE // KNOT_SPACING + 1
 BANDS = 4  # the output rows are pooled into this many overlapping bands
-AT_ONCE = 512  # samples, whose colour planes take 150 kB each
+AT_ONCE = 512  # a batch is split up, because each sample's colour planes take 150 kB
 HIDDEN = 128  # the width of the dense layers
 COLOUR_SCALES = (0.25, 0.25, 4.0)  # the ball has 2 pixels to a paddle's 16, and matters more
-# What a lit pixel of each colour counts in its row, and in its column: about 1 a row or column.
+# A lit pixel of each colour counts this much in its row, and in its column. So each thing adds up
+# to about 1 in every row and column that it covers.
 DETAIL_SCALES = ((0.5, 0.125), (0.5, 0.125), (1.0, 0.5))
 
 
@@ -97,7 +99,7 @@ class DetailLayer(nn.Module):
 
     def __init__(self, frames: int) -> None:
         super().__init__()
-        # From zero, so that the convolution's general lessons come first.
+        # These start at zero, so that the convolution's more general lessons are learned first.
         self.weight = nn.Parameter(torch.zeros(frames * COLOURS * 2 * PONG_SIZE, HIDDEN))
 
     def forward(self, planes: Tensor) -> Tensor:
@@ -136,13 +138,14 @@ class PongNetwork(PongOnly):
         return self.layers(planes_of(observations), past_actions)
 
     def layers(self, planes: Tensor, past_actions: Tensor) -> Tensor:
-        done = one_hot(past_actions, self.actions).flatten(1)
-        hidden = self.first(torch.cat([self.convolution(planes), done], 1)) + self.detail(planes)
-        return torch.relu(self.second_norm(self.second(self.first_norm(hidden).relu())))
+        recent = one_hot(past_actions, self.actions).flatten(1)
+        hidden = self.first(torch.cat([self.convolution(planes), recent], 1)) + self.detail(planes)
+        hidden = self.first_norm(hidden).relu()
+        return self.second_norm(self.second(hidden)).relu()
 
 
 class TinyPongNetwork(PongOnly):
-    """Few enough weights to search without gradients: a 1x1 convolution, pooled smoothly.
+    """A 1x1 convolution, pooled smoothly, with few enough weights to search without gradients.
 
     It mixes the colour planes and their motion into three channels. Each is summed over the screen
     against two fixed slopes. Both steps are linear, so the pooling is done first, which is cheaper.
@@ -151,7 +154,8 @@ class TinyPongNetwork(PongOnly):
     searchable = True
     CHANNELS = 3
     # The scales put random weights' effect on the actions on a par with the head's bias.
-    COLOUR_SCALES, MOTION_SCALE = (2.5, 2.5, 20.0), 2.0
+    COLOUR_SCALES = (2.5, 2.5, 20.0)
+    MOTION_SCALE = 2.0
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -174,8 +178,8 @@ class TinyPongNetwork(PongOnly):
         )
         moved = self.MOTION_SCALE * (pooled[:, 1:] - pooled[:, :-1])
         by_slope = torch.cat([moved, pooled[:, -1:]], 1).movedim(-1, 1).flatten(1)
-        done = one_hot(past_actions[:, -1], self.one_hot.shape[1])
-        return self.forward(torch.cat([by_slope, done], 1))
+        last_action = one_hot(past_actions[:, -1], self.one_hot.shape[1])
+        return self.forward(torch.cat([by_slope, last_action], 1))
 
     def forward(self, inputs: Tensor) -> Tensor:
         size = len(SLOPES) * self.kernel.in_features

@@ -1,4 +1,4 @@
-"""The usual networks for Atari and for vector observations, and the frame for a user's own."""
+"""The usual networks for Atari and for vector observations, and the wrapper for a user's own."""
 
 from itertools import pairwise
 
@@ -11,7 +11,7 @@ from pong_pg.usercode.loading import UserCode
 
 
 class NatureNetwork(Network):
-    """The network of Mnih et al. (2015)."""
+    """The network that Mnih et al. used for Atari games in Nature (2015)."""
 
     features = 512
     reads = "screens"
@@ -37,7 +37,7 @@ class NatureNetwork(Network):
 
 
 class MlpNetwork(Network):
-    """Tanh layers on observations standardised by everything seen in training so far."""
+    """Dense tanh layers. Inputs are standardised by their mean and variance in training so far."""
 
     reads = "vectors"
     widths: tuple[int, ...] = (64, 64)
@@ -56,7 +56,8 @@ class MlpNetwork(Network):
 
     def observe(self, inputs: Tensor) -> None:
         self.count += len(inputs)
-        share, shift = len(inputs) / self.count, inputs.mean(0) - self.mean
+        share = len(inputs) / self.count
+        shift = inputs.mean(0) - self.mean
         self.mean += share * shift
         self.variance.lerp_(inputs.var(0, correction=0) + (1 - share) * shift**2, share)
 
