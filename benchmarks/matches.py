@@ -14,7 +14,7 @@ from pong_pg.fast.engine import display
 from pong_pg.fast.engine.court import CENTRED_ROW, OHMS_IN_A_ROW
 from pong_pg.games.episode import EpisodeId
 from pong_pg.networks.policy import Policy
-from pong_pg.playing.match import LEVELS, Handicap, Match, PolicyPlayer
+from pong_pg.playing.match import LEVELS, AgentPlayer, Handicap, Match
 from pong_pg.playing.policy_file import SavedPolicy, open_policy
 
 STAY, UP, DOWN = 0, 2, 3
@@ -47,7 +47,7 @@ def untrained(rng):
     torch.manual_seed(int(rng.integers(2**31)))
     shipped = open_policy(None)
     policy = Policy(shipped.policy.spaces, shipped.policy.network, "none")
-    return PolicyPlayer(SavedPolicy(policy, shipped.game), rng, Handicap(0.25))
+    return AgentPlayer(SavedPolicy(policy, shipped.game), rng, Handicap(0.25))
 
 
 RIVALS = {
@@ -63,7 +63,7 @@ def play(saved, handicap, rival, games, seed):
     points = []
     for number in range(games):
         which = EpisodeId(seed, number)
-        players = PolicyPlayer(saved, which.rng(1), handicap), rival(which.rng(2))
+        players = AgentPlayer(saved, which.rng(1), handicap), rival(which.rng(2))
         points.append(Match(*players, which, swapped=number % 2 == 1).finish())
     return np.array(points)
 

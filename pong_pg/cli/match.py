@@ -1,7 +1,8 @@
-"""`play --against`: games of two-player Pong, against a person or another policy."""
+"""`play --against`: games of two-player Pong, against a person or against another policy."""
 
 import argparse
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,95 +12,163 @@ import numpy as np
 from pong_pg.cli.flags import user_path
 from pong_pg.games.atari import ATARI_FPS
 from pong_pg.games.episode import EpisodeId
-from pong_pg.playing.match import LEVELS, MOST_LETS, Handicap, Match, PolicyPlayer
+from pong_pg.playing.match import LEVELS, MOST_LETS, AgentPlayer, Handicap, Match
 from pong_pg.playing.panel import Panel, banner, enlarged
 from pong_pg.playing.policy_file import SavedPolicy, open_policy
 from pong_pg.playing.recording import write_pictures
-from pong_pg.playing.window import HELP, Person, Window
+from pong_pg.playing.window import PLAYER_HELP, HumanPlayer, Window
 from pong_pg.support.errors import InputError
 from pong_pg.support.torchstate import one_thread
 
-TIME_TO_GET_READY = 3 * ATARI_FPS
+FRAMES_TO_GET_READY = 3 * ATARI_FPS  # A person gets this long before the first serve.
+LONGEST_NAME = 21  # A longer name would not fit above its half of the picture.
+
+Say = Callable[[str], None]
 
 
-def play_matches(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:
-    source, by_hand = options.source or "shipped-self-play", options.against == "human"
-    first = _open(source, options.network)
-    second = None if by_hand else _open(user_path(options.against), options.against_network)
-    trained = max(saved.game.stickiness or 0.0 for saved in (first, second) if saved)
-    sticky = trained if options.sticky is None else options.sticky
-    names = str(source), "You" if by_hand else options.against
-    count = options.games or (10**9 if by_hand else 1 if options.video or options.live else 4)
-    games: list[Match] = []
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(one_thread())
-        window = Window(*HELP * by_hand) if by_hand or options.live else None
-        if window:
-            stack.callback(window.close)
-        person = Person(window, options.level or "medium") if window and by_hand else None
-        say(f"{names[0]} against {'you' if by_hand else f'{names[1]}, sticky actions {sticky:g}'}.")
-        while len(games) < count and not (window and window.closed):
-            which = EpisodeId(options.seed, len(games))
-            agent = PolicyPlayer(first, which.rng(1), Handicap(sticky), options.greedy)
-            if person:
-                match, person.rival = Match(agent, person, which, swapped=False), agent
-                match.court.serve_again(TIME_TO_GET_READY)
-            else:
-                assert second
-                rival = PolicyPlayer(second, which.rng(2), Handicap(sticky), options.greedy)
-                match = Match(agent, rival, which, swapped=len(games) % 2 == 1)
-            pictures = _pictures(match, agent, names, person, options.panel)
-            pictures = window.show(pictures, ATARI_FPS) if window else pictures
-            if options.video and not games:
-                write_pictures(pictures, options.video, ATARI_FPS, options.seconds)
-            for _ in pictures if window else match.frames():
-                pass
-            if not (window and window.interrupted):
-                games.append(match)
-                say(f"Game {len(games)}: {_outcome(match, names)}")
-                if person and len(games) < count:
-                    mine, theirs = match.points
-                    person.window.wait(f"You {'won' if theirs > mine else 'lost'}. R plays again.")
-    scores = [float(match.points[0] - match.points[1]) for match in games]
-    if len(games) > 1:
-        say(f"{names[0]} won {sum(score > 0 for score in scores)} of {len(games)}.")
+def play_matches(options: argparse.Namespace, say: Say) -> dict[str, Any]:
+    """Plays the games that the flags ask for, and returns what --json shows."""
+    name = str(options.source or "shipped-self-play")
+    saved = open_pong_policy(name, options.network)
+    with one_thread():
+        if options.against == "human":
+            matches, sticky = _against_human(saved, name, options, say)
+        else:
+            matches, sticky = _against_policy(saved, name, options, say)
+    scores = [float(match.points[0] - match.points[1]) for match in matches]
+    if len(matches) > 1:
+        say(f"{name} won {sum(score > 0 for score in scores)} of {len(matches)}.")
     return {
         "scores": scores,
-        "points": [match.points for match in games],
-        "sides": ["left" if match.swapped else "right" for match in games],
+        "points": [match.points for match in matches],
+        "sides": ["left" if match.swapped else "right" for match in matches],
         "against": options.against,
-        "env": first.game.env,
-        "sticky": LEVELS[person.level].sticky if person else sticky,
+        "env": saved.game.env,
+        "sticky": sticky,
     }
 
 
-def _open(source: str | Path, network: str | None) -> SavedPolicy:
+def open_pong_policy(source: str | Path, network: str | None) -> SavedPolicy:
     saved = open_policy(source, network)
     if not saved.game.has_two_players:
         raise InputError(f"--against is for Pong, but {source} plays {saved.game.env}.")
     return saved
 
 
+def _against_policy(
+    first: SavedPolicy, name: str, options: argparse.Namespace, say: Say
+) -> tuple[list[Match], float]:
+    """Returns the finished games, and the chance of sticky actions that both policies had."""
+    second = open_pong_policy(user_path(options.against), options.against_network)
+    names = (name, options.against)
+    sticky = options.sticky
+    if sticky is None:
+        sticky = max(first.game.stickiness or 0.0, second.game.stickiness or 0.0)
+    count = options.games
+    if count is None:
+        count = 1 if options.video or options.live else 4
+
+    matches: list[Match] = []
+    with contextlib.closing(Window()) if options.live else contextlib.nullcontext() as window:
+        say(f"{names[0]} against {names[1]}, sticky actions {sticky:g}.")
+        while len(matches) < count:
+            which = EpisodeId(options.seed, len(matches))
+            player = AgentPlayer(first, which.rng(1), Handicap(sticky), options.greedy)
+            rival = AgentPlayer(second, which.rng(2), Handicap(sticky), options.greedy)
+            match = Match(player, rival, which, swapped=which.number % 2 == 1)
+            pictures = _pictures(match, player, lambda: names, options.panel)
+            _play(match, pictures, window, None if matches else options.video, options.seconds)
+            if window is not None and window.closed:
+                break
+            if window is not None and window.restarted:
+                continue
+            matches.append(match)
+            say(f"Game {len(matches)}: {_outcome(match, names)}")
+    return matches, sticky
+
+
+def _against_human(
+    saved: SavedPolicy, name: str, options: argparse.Namespace, say: Say
+) -> tuple[list[Match], float]:
+    """Returns the finished games, and the chance of sticky actions at the last level played."""
+    count = options.games or math.inf
+    matches: list[Match] = []
+    with contextlib.closing(Window(PLAYER_HELP)) as window:
+        human = HumanPlayer(window, options.level or "medium")
+        say(f"{name} against you.")
+        while len(matches) < count and not window.closed:
+            which = EpisodeId(options.seed, len(matches))
+            human.rival = AgentPlayer(saved, which.rng(1), LEVELS[human.level], options.greedy)
+            match = Match(human.rival, human, which, swapped=False)
+            match.court.serve_again(FRAMES_TO_GET_READY)
+            pictures = _pictures(
+                match, human.rival, lambda: (f"The agent: {human.level}", "You"), options.panel
+            )
+            _play(match, pictures, window, None if matches else options.video, options.seconds)
+            if window.interrupted:
+                continue
+            matches.append(match)
+            say(f"Game {len(matches)}: {_outcome(match, (name, 'You'))}")
+            if len(matches) < count:
+                agent_points, human_points = match.points
+                result = "won" if human_points > agent_points else "lost"
+                window.wait(f"You {result}. R plays again.")
+    return matches, LEVELS[human.level].sticky
+
+
+def _play(
+    match: Match,
+    pictures: Iterator[np.ndarray],
+    window: Window | None,
+    video: Path | None,
+    seconds: float,
+) -> None:
+    """Plays the match, and sends its pictures to the window and the video, if there are any."""
+    if window is not None:
+        pictures = window.show(pictures, ATARI_FPS)
+    if video is not None:
+        write_pictures(pictures, video, ATARI_FPS, seconds)
+    if window is None:
+        match.finish()  # Nobody sees the rest of the game, so it is not drawn.
+    else:
+        for _ in pictures:
+            pass
+
+
 def _pictures(
-    match: Match, agent: PolicyPlayer, names: tuple[str, str], person: Person | None, explain: bool
+    match: Match, first: AgentPlayer, names: Callable[[], tuple[str, str]], with_panel: bool
 ) -> Iterator[np.ndarray]:
-    panel, zoom = Panel(agent.saved) if explain else None, agent.saved.game.zoom
+    """Plays the match, and yields each frame's picture under the names of the two players.
+
+    `names` is asked on every frame, because a name shows the level, which can change.
+    """
+    panel = Panel(first.saved) if with_panel else None
+    zoom = first.saved.game.zoom
     for _ in match.frames():
-        picture, decision = match.court.picture(), agent.agent.decision
+        picture = match.court.picture()
         middle = picture.shape[1] * zoom // 2
-        if panel and decision:
+        decision = first.agent.decision
+        if panel is not None and decision is not None:
             picture = panel.beside(picture, decision, match.points, mirrored=match.swapped)
         else:
             picture = enlarged(picture, zoom)
-        shown = [f"The agent: {person.level}" if person else names[0], names[1]]
-        right, left = (name if len(name) < 22 else f"...{name[-19:]}" for name in shown)
+        right, left = map(_shortened, names())
         if match.swapped:
             left, right = right, left
-        yield np.vstack([banner(picture.shape[1], {24: left, middle + 24: right}), picture])
+        yield np.vstack([banner(picture.shape[1], (24, left), (middle + 24, right)), picture])
+
+
+def _shortened(name: str) -> str:
+    """Keeps the end of a long name, since that is where two runs' paths differ."""
+    if len(name) <= LONGEST_NAME:
+        return name
+    return "..." + name[3 - LONGEST_NAME :]
 
 
 def _outcome(match: Match, names: tuple[str, str]) -> str:
     first, second = match.points
-    stopped = f", stopped after {MOST_LETS} endless rallies" * (not match.court.over)
     side = "left" if match.swapped else "right"
-    return f"{names[0]} (on the {side}) {first}, {names[1]} {second}{stopped}"
+    outcome = f"{names[0]} (on the {side}) {first}, {names[1]} {second}"
+    if not match.court.over:
+        outcome += f", stopped after {MOST_LETS} endless rallies"
+    return outcome

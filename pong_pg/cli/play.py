@@ -1,4 +1,7 @@
-"""The play command."""
+"""The play command: score a policy, watch it, play against it, or export it.
+
+Whatever needs torch is imported inside the functions, so that --help and refusals come at once.
+"""
 
 import argparse
 import math
@@ -9,120 +12,229 @@ from typing import Any
 from pong_pg.cli.flags import Parser, user_path
 from pong_pg.cli.streams import only_json
 from pong_pg.games.episode import EpisodeId
-from pong_pg.playing.export import export
-from pong_pg.playing.match import LEVELS
-from pong_pg.playing.policy_file import open_policy
-from pong_pg.playing.recording import record, watch, watch_with_panel
-from pong_pg.playing.scoring import play_games
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.video import check_video_path
 from pong_pg.support.workers import MAX_WORKERS
 
+PURPOSE = (
+    "Let a trained policy play whole games, and print its scores. In Pong, a game ends at 21 "
+    "points, and the score is the points won less the points lost. You can also record or watch "
+    "a game, play against the policy, or export it. Defaults are in square brackets."
+)
+ALLOWED_WITH_EXPORT = {"export", "source", "network", "env", "json"}
+
 
 def _parser() -> Parser:
-    purpose = "Play whole games on stock Gymnasium, or against a rival; or export a policy."
-    parser = Parser("play", "[RUN_DIR|POLICY_FILE] [flags]", purpose)
-    add = parser.add_argument
-    add(
+    parser = Parser("play", "[RUN_DIR|POLICY_FILE] [flags]", PURPOSE)
+    parser.add_argument(
         "source",
         nargs="?",
         type=user_path,
         metavar="RUN_DIR|POLICY_FILE",
-        help="[the shipped policy]",
+        help="the policy that plays: a folder that training wrote, a policy file, or one of the "
+        "two trained policies that come with pong_pg [shipped; with --against, shipped-self-play]",
     )
-    add("--against", metavar="human|POLICY", help="two-player Pong, against you or another policy")
-    add("--level", type=str.lower, choices=LEVELS, help="how well it plays against you [medium]")
-    add("--export", type=user_path, metavar="FILE.onnx", help="write the policy as ONNX instead")
-    parser.add_number("--games", None, "how many [5; 4 in a match; 1 to watch]", 1, 100_000)
-    parser.add_number("--sticky", None, "sticky actions' chance [as trained]", 0, 0.99, whole=False)
-    parser.add_number("--seed", 1000, "names the series of games [1000]", 0, 2**32 - 1)
-    add("--greedy", action="store_true", help="always take the likeliest action")
-    add("--video", type=user_path, metavar="FILE", help="record the first game, as .mp4 or .gif")
-    add("--panel", action="store_true", help="show its probabilities, its value and where it looks")
-    parser.add_number("--seconds", math.inf, "the video's longest length", 0.1, 1e6, whole=False)
-    add("--live", action="store_true", help="watch in a window")
-    add("--json", action="store_true", help="print only JSON")
-    add("--network", metavar="FILE.py:CLASS", help="for a policy trained with your own network")
-    add("--against-network", metavar="FILE.py:CLASS", help="the same, for the second policy")
-    add("--env", metavar="MODULE:ID", help="allow importing the module of a policy's own env")
-    parser.add_number("--workers", 0, "processes that play; 0 is one for each core", 0, MAX_WORKERS)
+    parser.add_number(
+        "--games",
+        None,
+        "how many games to play [5; 4 against another policy; 1 with --video or --live; as many "
+        "as you like against you]",
+        low=1,
+        high=100_000,
+    )
+    parser.add_number(
+        "--sticky",
+        None,
+        "chance, on each frame, that an Atari game repeats the last action in place of the new "
+        "one, which keeps a memorised sequence of moves from winning [as in training]",
+        low=0,
+        high=0.99,
+        whole=False,
+    )
+    parser.add_number(
+        "--seed",
+        1000,
+        "seed of the random numbers; the same seed gives the same games [1000]",
+        low=0,
+        high=2**32 - 1,
+    )
+    parser.add_argument(
+        "--greedy",
+        action="store_true",
+        help="always take the most probable action, instead of drawing one at random from the "
+        "policy's probabilities",
+    )
+    parser.add_argument(
+        "--video",
+        type=user_path,
+        metavar="FILE",
+        help="record the first game in this file, whose name must end in .mp4 or .gif",
+    )
+    parser.add_number(
+        "--seconds",
+        math.inf,
+        "end the video after this many seconds [the whole game]",
+        low=0.1,
+        high=1e6,
+        whole=False,
+    )
+    parser.add_argument("--live", action="store_true", help="watch the games in a window")
+    parser.add_argument(
+        "--panel",
+        action="store_true",
+        help="beside the game in the video or window, show what the policy sees, which objects "
+        "matter to it, how much reward it expects, and the probability of each action",
+    )
+    parser.add_argument(
+        "--against",
+        metavar="human|POLICY",
+        help="play two-player Pong: 'human' gives you the left paddle, and a run folder or policy "
+        "file gives it to a second policy",
+    )
+    parser.add_argument(
+        "--level",
+        type=str.lower,
+        choices=("easy", "medium", "hard"),
+        help="how well the policy plays, with --against human [medium]",
+    )
+    parser.add_argument(
+        "--export",
+        type=user_path,
+        metavar="FILE.onnx",
+        help="play no games, but save the policy in the ONNX format, which other programs can run "
+        "without torch",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print the results as JSON, for a program to read"
+    )
+    parser.add_argument(
+        "--network",
+        metavar="FILE.py:CLASS",
+        help="the class of your own network, if the policy was trained with one; a policy file "
+        "holds the weights, but no code",
+    )
+    parser.add_argument(
+        "--against-network",
+        metavar="FILE.py:CLASS",
+        help="like --network, but for the second policy, which --against names",
+    )
+    parser.add_argument(
+        "--env",
+        metavar="MODULE:ID",
+        help="the id of your own environment, if the policy was trained on one; by repeating it "
+        "here, you allow its module to be imported",
+    )
+    parser.add_number(
+        "--workers",
+        0,
+        "how many processes run the games, which changes the speed but never the scores; 0 means "
+        "one for each processor core [0]",
+        low=0,
+        high=MAX_WORKERS,
+    )
     return parser
 
 
 def run(arguments: Sequence[str]) -> int:
-    options = (parser := _parser()).read(arguments)
-    _refuse_conflicts(options, parser)
-    say = (lambda _: None) if options.json else (lambda text: print(text, flush=True))
-    with only_json(options.json) as emit:
-        if options.export:
-            export(open_policy(options.source, options.network), options.export)
-            emit({"exported": str(options.export)})
-        elif options.against:
-            from pong_pg.cli.match import play_matches  # pygame and OpenCV are slow to import
+    parser = _parser()
+    options = parser.read(arguments)
+    given = {name for name, value in vars(options).items() if value != parser.get_default(name)}
+    _refuse_conflicts(options, given)
 
-            emit(_summed_up(play_matches(options, say), options.seed))
+    def say(text: str) -> None:
+        if not options.json:
+            print(text, flush=True)
+
+    with only_json(options.json) as print_json:
+        if options.export:
+            from pong_pg.playing.export import export
+            from pong_pg.playing.policy_file import open_policy
+
+            export(open_policy(options.source, options.network), options.export)
+            print_json({"exported": str(options.export)})
+        elif options.against:
+            from pong_pg.cli.match import play_matches
+
+            print_json(_with_statistics(play_matches(options, say), options.seed))
         else:
-            emit(_play_alone(options, say))
-    if written := options.export or options.video:
+            print_json(_play_alone(options, say))
+    written = options.export or options.video
+    if written:
         say(f"Wrote {written}")
     return 0
 
 
-def _refuse_conflicts(options: argparse.Namespace, parser: Parser) -> None:
-    given = {name for name, value in vars(options).items() if value != parser.get_default(name)}
-    by_hand = options.against == "human"
-    for name in given - {"export", "source", "network", "env", "json"} if options.export else ():
-        raise InputError(f"--export plays no games. Leave out {flag(name)}.")
-    if options.panel and not (options.video or options.live or by_hand):
+def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
+    """Refuses flags that would have no effect. `given` names those that the user set."""
+    against_human = options.against == "human"
+    for_games = sorted(given - ALLOWED_WITH_EXPORT)
+    if options.export and for_games:
+        raise InputError(f"--export plays no games. Leave out {flag(for_games[0])}.")
+    if options.panel and not (options.video or options.live or against_human):
         raise InputError("--panel is drawn beside the game. Add --live, or --video FILE.mp4.")
     if "seconds" in given and not options.video:
-        raise InputError("--seconds is a video's length. Add --video FILE.mp4.")
-    if options.level and not by_hand:
-        raise InputError("--level is for playing yourself. Add --against human.")
-    if "sticky" in given and by_hand:
-        raise InputError("against you, --level sets the agent's sticky actions. Use that.")
-    if options.against_network and (by_hand or not options.against):
+        raise InputError("--seconds is the length of a video. Add --video FILE.mp4.")
+    if options.level and not against_human:
+        raise InputError("--level sets how well the policy plays against you. Add --against human.")
+    if "sticky" in given and against_human:
+        raise InputError("with --against human, --level sets the sticky actions. Use that instead.")
+    if options.against_network and (against_human or not options.against):
         raise InputError("--against-network is for a second policy. Add --against POLICY.")
     if options.video:
         check_video_path(options.video)
 
 
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:
+    """Plays the policy's own task, such as Pong against the computer. Returns what --json shows."""
+    from pong_pg.playing.policy_file import open_policy
+    from pong_pg.playing.recording import record, watch, watch_with_panel
+    from pong_pg.playing.scoring import play_games
+
     saved = open_policy(options.source, options.network)
-    if options.env not in (None, saved.game.env):
-        raise InputError(f"this policy plays {saved.game.env!r}, not {options.env!r}.")
+    task = saved.game
+    if options.env not in (None, task.env):
+        raise InputError(f"this policy plays {task.env!r}, not {options.env!r}.")
     saved.require_trust(options.env)
-    if options.sticky and saved.game.stickiness is None:
-        raise InputError(f"--sticky is for Atari games, not {saved.game.env}. Leave it out.")
+    if options.sticky and task.stickiness is None:
+        raise InputError(f"--sticky is for Atari games, not {task.env}. Leave it out.")
     saved.require_own_env()
-    sticky = (saved.game.stickiness or 0.0) if options.sticky is None else options.sticky
-    count = options.games or (1 if options.video or options.live else 5)
+
+    sticky = options.sticky
+    if sticky is None:
+        sticky = task.stickiness or 0.0
+    count = options.games
+    if count is None:
+        count = 1 if options.video or options.live else 5
     games = [EpisodeId(options.seed, number, sticky) for number in range(count)]
 
-    def on_score(number: int, score: float) -> None:
+    def say_score(number: int, score: float) -> None:
         say(f"Game {number + 1}: {score:g}")
 
-    rules = "" if saved.game.stickiness is None else f", sticky actions {sticky:g}"
-    say(f"Playing {saved.game.env}{rules}.")
+    if task.stickiness is None:
+        say(f"Playing {task.env}.")
+    else:
+        say(f"Playing {task.env}, sticky actions {sticky:g}.")
     if options.live:
-        scores: list[float] = []
-        for score in (watch_with_panel if options.panel else watch)(saved, games, options.greedy):
-            on_score(len(scores), score)
+        show = watch_with_panel if options.panel else watch
+        scores = []
+        for number, score in enumerate(show(saved, games, options.greedy)):
+            say_score(number, score)
             scores.append(score)
     else:
-        scores = play_games(saved, games, options.greedy, options.workers, on_score)
+        scores = play_games(saved, games, options.greedy, options.workers, say_score)
     if options.video:
         record(saved, games[0], options.video, options.seconds, options.greedy, options.panel)
 
-    result = _summed_up({"scores": scores, "env": saved.game.env, "sticky": sticky}, options.seed)
+    result = _with_statistics({"scores": scores, "env": task.env, "sticky": sticky}, options.seed)
     if len(scores) > 1:
-        limits = f"standard deviation {result['std']:.1f}, from {min(scores):g} to {max(scores):g}"
-        say(f"Mean {result['mean']:.1f} over {len(scores)} games ({limits}).")
+        spread = f"standard deviation {result['std']:.1f}, from {min(scores):g} to {max(scores):g}"
+        say(f"Mean {result['mean']:.1f} over {len(scores)} games ({spread}).")
     return result
 
 
-def _summed_up(result: dict[str, Any], seed: int) -> dict[str, Any]:
-    scores = result["scores"]  # none, if a window was closed before the first game ended
-    mean, spread = fmean(scores) if scores else None, stdev(scores) if len(scores) > 1 else 0.0
-    return {"scores": scores, "mean": mean, "std": spread} | result | {"seed": seed}
+def _with_statistics(result: dict[str, Any], seed: int) -> dict[str, Any]:
+    scores = result["scores"]  # There are none if the window was closed during the first game.
+    mean = fmean(scores) if scores else None
+    deviation = stdev(scores) if len(scores) > 1 else 0.0
+    return {"scores": scores, "mean": mean, "std": deviation, **result, "seed": seed}

@@ -1,4 +1,7 @@
-"""The course's environments: old gym's interface on Gymnasium, and `parallelEnv`."""
+"""The course's `make` and `parallelEnv`, which give Gymnasium's envs the interface of old gym.
+
+Worker processes import this module, so it does without torch, which is slow to import.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +16,7 @@ DEFAULT_ENV = "PongDeterministic-v4"
 
 
 class OldGymEnv:
-    """A Gymnasium env whose `reset` gives one value and whose `step` gives four."""
+    """Wraps a Gymnasium env so that `reset` returns one value and `step` four, as in old gym."""
 
     def __init__(self, env: StockEnv) -> None:
         self.env = env
@@ -22,15 +25,18 @@ class OldGymEnv:
     def __getattr__(self, name: str) -> Any:
         if "env" not in vars(self) or name.startswith("_"):
             raise AttributeError(name)
-        return self.env.get_wrapper_attr(name)  # as old gym's wrappers passed everything through
+        # Old gym's wrappers passed on whatever they did not know, and notebooks rely on that.
+        return self.env.get_wrapper_attr(name)
 
     def seed(self, seed: int | None = None) -> list[int | None]:
+        """Keeps the seed for the next `reset`, which is where Gymnasium wants it."""
         self._seed = seed
         return [seed]
 
     def reset(self) -> Any:
-        seed, self._seed = self._seed, None
-        return self.env.reset(seed=seed)[0]
+        observation, _ = self.env.reset(seed=self._seed)
+        self._seed = None
+        return observation
 
     def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -41,13 +47,13 @@ class OldGymEnv:
 
 
 def make(env_name: str = DEFAULT_ENV, render_mode: str | None = None, **options: Any) -> OldGymEnv:
-    """In place of `gym.make`. It knows the ids that ale-py has dropped."""
+    """Use this in place of `gym.make`. It knows old ids too, such as PongDeterministic-v4."""
     kind = game_class(env_name)
     return OldGymEnv(kind.make_as_named(env_name, render_mode or "rgb_array", **options))
 
 
-class _Share:
-    """One worker's envs."""
+class _EnvGroup:
+    """The envs that one worker process runs."""
 
     def __init__(self, env_name: str, seeds: Sequence[int | None]) -> None:
         self.envs = [make(env_name) for _ in seeds]
@@ -64,14 +70,17 @@ class _Share:
         results = []
         for env, action in zip(self.envs, actions, strict=True):
             observation, reward, done, info = env.step(action)
-            results.append((env.reset() if done else observation, reward, done, info))
+            if done:
+                observation = env.reset()
+            results.append((observation, reward, done, info))
         return results
 
 
 class parallelEnv:
-    """`n` envs that step together, shared among one process for each core.
+    """`n` envs that step together. They are divided among processes, one for each core.
 
-    A finished env resets in the same step. `spaces` is accepted and, as in the course, unused.
+    When an env's game ends, that same step returns the first frame of its next game. `spaces` is
+    accepted and not used, as in the course.
     """
 
     def __init__(
@@ -79,15 +88,17 @@ class parallelEnv:
     ) -> None:
         if n < 1:
             raise ValueError(f"n must be at least 1, not {n}")
-        self.num_envs, self.waiting, self.closed = n, False, False
+        self.num_envs = n
+        self.waiting = False
+        self.closed = False
         seeds = [None if seed is None else int(seed) + i for i in range(n)]
-        self._shares = split_evenly(n, available_cores())
-        self._workers = [Worker(_Share, env_name, seeds[share]) for share in self._shares]
-        # Copied code takes len(envs.ps) for n, so each env lists the process that runs it.
+        self._slices = split_evenly(n, available_cores())
+        self._workers = [Worker(_EnvGroup, env_name, seeds[group]) for group in self._slices]
+        # The course's code counts envs with len(envs.ps), so a process is listed once for each env.
         self.ps = [
             worker.process
-            for worker, share in zip(self._workers, self._shares, strict=True)
-            for _ in seeds[share]
+            for worker, group in zip(self._workers, self._slices, strict=True)
+            for _ in seeds[group]
         ]
         self.observation_space, self.action_space = self._workers[0].call("spaces")
 
@@ -102,12 +113,15 @@ class parallelEnv:
         return self.step_wait()
 
     def step_async(self, actions: Any) -> None:
-        chosen = list(actions.cpu().numpy() if hasattr(actions, "cpu") else np.atleast_1d(actions))
+        """Sends each env its action, and returns at once. `step_wait` collects the results."""
+        if hasattr(actions, "cpu"):  # It is a torch tensor.
+            actions = actions.cpu().numpy()
+        chosen = list(np.atleast_1d(actions))
         if len(chosen) != self.num_envs:
-            raise ValueError(f"expected {self.num_envs} actions, one an env, not {len(chosen)}")
+            raise ValueError(f"expected {self.num_envs} actions, one per env, not {len(chosen)}")
         self._require_open()
-        for worker, share in zip(self._workers, self._shares, strict=True):
-            worker.send("step", chosen[share])
+        for worker, group in zip(self._workers, self._slices, strict=True):
+            worker.send("step", chosen[group])
         self.waiting = True
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[Any, ...]]:

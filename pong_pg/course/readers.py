@@ -21,12 +21,11 @@ from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.support.errors import InputError
-from pong_pg.support.tensorfiles import read_checked
+from pong_pg.support.tensorfiles import LEGACY_MAGIC, read_checked
 
 log = logging.getLogger(__name__)
 GAME = Pong(frame_stack=2, actions="two", course_timing=True)
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_LEGACY_START = b"\x8a\x0a" + _LEGACY_MAGIC.to_bytes(10, "little")
+_LEGACY_START = b"\x8a\x0a" + LEGACY_MAGIC.to_bytes(10, "little")
 _STORAGE_TYPES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2"}
 _STORAGE_TYPES |= {"LongStorage": "<i8", "IntStorage": "<i4", "ByteStorage": "u1"}
 _LAYER_KINDS = {"Conv2d", "Linear", "ReLU", "Sigmoid", "Flatten", "Sequential", "ModuleList"}
@@ -89,7 +88,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def may_be_course_file(path: Path) -> bool:
-    """Whether torch wrote it, or its name or content suggest a failed copy of such a file."""
+    """Whether torch wrote it, or its name suggests a failed copy of such a file."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -98,7 +97,7 @@ def may_be_course_file(path: Path) -> bool:
             start = file.read(512)
     except Exception:  # a damaged archive can fail in any way
         return False
-    return _LEGACY_START in start or _is_web_page(start) or path.suffix == ".policy"
+    return _LEGACY_START in start or path.suffix == ".policy"
 
 
 def read_course_policy(path: Path, network: str | None, max_bytes: int) -> Policy:
@@ -120,8 +119,6 @@ def blank_policy(network: str = "course") -> Policy:
 
 
 def _load(raw: bytes, path: Path, network: str) -> Policy:
-    if _is_web_page(raw[:512]):
-        raise InputError(f"{path} is a web page, not a policy. Download the raw file instead.")
     policy = blank_policy(network)
     wanted = [tuple(parameter.shape) for parameter in policy.parameters()]
     try:
@@ -144,15 +141,12 @@ def _load(raw: bytes, path: Path, network: str) -> Policy:
             raise InputError(f"{path} holds weights that are not numbers: its training diverged.")
     except InputError:
         raise
-    except Exception:  # a damaged pickle can fail in any way
+    except Exception:  # A pickle that we do not understand can fail in any way.
+        if raw.startswith(b"PK"):  # An archive has checksums, and they were right.
+            raise InputError(f"{path} was saved by torch, but holds no Pong policy.") from None
         raise InputError(f"{path} is damaged, or is not a saved policy. Copy it again.") from None
     vector_to_parameters(torch.from_numpy(flat), policy.parameters())
     return policy
-
-
-def _is_web_page(start: bytes) -> bool:
-    tagged = any(tag in start.lower() for tag in (b"<!doctype html", b"<html"))
-    return tagged and not start.startswith((b"PK", b"\x80"))
 
 
 def _another_architecture(path: Path, difference: str) -> InputError:
@@ -178,7 +172,7 @@ def _read_legacy(raw: bytes) -> tuple[Any, dict[str, bytes]]:
     """Five pickles (magic, protocol, system, the object, storage keys), then each storage."""
     file = io.BytesIO(raw)
     magic, _, _ = (_Unpickler(file).load() for _ in range(3))
-    if magic != _LEGACY_MAGIC:
+    if magic != LEGACY_MAGIC:
         raise ValueError("not torch's")
     reader = _Unpickler(file)
     root, storages = reader.load(), {}

@@ -1,1 +1,1 @@
-"""A saved policy at play: the agent, scores of whole games, matches and videos."""
+"""What can be done with a trained policy: load, score, watch, play against and export it."""

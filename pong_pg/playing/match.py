@@ -1,4 +1,7 @@
-"""Two players in one game of Pong: who moves each paddle, and the rules that keep it going."""
+"""Two-player Pong: a `Match` is one game between two players, each of whom moves a paddle.
+
+A player is an agent (`AgentPlayer`), or a person (`HumanPlayer`, in window.py).
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -13,50 +16,70 @@ from pong_pg.playing.agent import Agent
 from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.support.errors import InputError
 
-if TYPE_CHECKING:  # numba is slow to import
+if TYPE_CHECKING:  # Importing it would import numba, which is slow.
     from pong_pg.fast.engine.court import Court
 
-LONGEST_RALLY, MOST_LETS = 60 * 60, 5  # a rally of a minute is a let, and is served again
-
-
-class Player(Protocol):
-    def move(self, court: "Court", side: int) -> None:
-        """Set this side's controller for the coming frame."""
+# Two good players can rally for ever. After a minute of frames, the ball is served again, which
+# tennis calls a let. The fifth let ends the game.
+LONGEST_RALLY = 60 * 60
+MOST_LETS = 5
+MOST_IDLE_FRAMES = 30  # Each game starts with a random wait, so that no two are alike.
 
 
 class Handicap(NamedTuple):
+    """What makes an agent easier to beat."""
+
     sticky: float
+    """The chance, on each frame, that its last action is repeated in place of its new one."""
     smashes: bool = True
-    """Whether its button works, which makes the ball faster when it is hit."""
+    """Whether its button works. Holding the button while hitting the ball speeds the ball up."""
 
 
-# What a person can choose to play against.
-LEVELS = {"easy": Handicap(0.95, False), "medium": Handicap(0.85, False), "hard": Handicap(0.25)}
+# The levels that a person can play against.
+LEVELS = {
+    "easy": Handicap(sticky=0.95, smashes=False),
+    "medium": Handicap(sticky=0.85, smashes=False),
+    "hard": Handicap(sticky=0.25),
+}
 
 
-class PolicyPlayer:
+class Player(Protocol):
+    """Whoever moves one of the two paddles."""
+
+    def move(self, court: "Court", side: int) -> None:
+        """Sets this side's controller for the coming frame."""
+
+
+class AgentPlayer:
+    """An agent at one paddle. It sees the picture as often as it did in training."""
+
     def __init__(
         self, saved: SavedPolicy, rng: np.random.Generator, handicap: Handicap, greedy: bool = False
     ) -> None:
-        game = saved.game
-        assert isinstance(game, Rules)
-        self.saved, self.agent = saved, Agent(saved, greedy, rng, game.frame_skip)
-        self.handicap, self._rng = handicap, rng
-        self._hold = game.frames_per_step // game.skips_per_step
-        self._frames, self._chosen, self._executed = 0, NOOP, NOOP
+        rules = saved.game
+        assert isinstance(rules, Rules)
+        self.saved = saved
+        self.agent = Agent(saved, greedy, rng, rules.frame_skip)
+        self.handicap = handicap
+        self._rng = rng
+        self._frames_per_look = rules.frames_per_step // rules.skips_per_step
+        self._frames = 0
+        self._chosen = NOOP
+        self._executed = NOOP
 
     def move(self, court: "Court", side: int) -> None:
-        if self._frames % self._hold == 0:
+        if self._frames % self._frames_per_look == 0:
             self._chosen = self.agent.act(court.picture(side))
+        self._frames += 1
         if self._rng.random() >= self.handicap.sticky:
             self._executed = self._chosen
-        self._frames += 1
         court.press(side, self._executed)
-        court.buttons[side] &= self.handicap.smashes
+        if not self.handicap.smashes:
+            court.buttons[side] = False
 
 
 class Match:
-    """One game. The `first` player has the right paddle, unless `swapped`."""
+    """One game to 21. The `first` player has the right paddle, or the left if `swapped`."""
 
     def __init__(self, first: Player, second: Player, which: EpisodeId, swapped: bool) -> None:
         start = checked_start()
@@ -64,34 +87,38 @@ class Match:
             raise InputError(f"two players need the fast engine, which cannot be used: {start}.")
         from pong_pg.fast.engine.court import Court
 
-        self.court, self.swapped = Court(start), swapped
-        self.lets = self._rally = 0
-        self._players = (first, second) if swapped else (second, first)
-        for _ in range(which.rng(0).integers(1, 31)):  # a random start, as in a game alone
+        self.court = Court(start)
+        self.swapped = swapped
+        self.lets = 0
+        self._rally_frames = 0
+        self._left_and_right = (first, second) if swapped else (second, first)
+        for _ in range(which.rng(0).integers(1, MOST_IDLE_FRAMES + 1)):
             self.court.play_frame()
 
     def frames(self) -> Iterator[None]:
         """Plays what is left of the game, and yields after each frame."""
         court = self.court
         while not court.over and self.lets < MOST_LETS:
-            for side, player in enumerate(self._players):
+            for side, player in enumerate(self._left_and_right):
                 player.move(court, side)
-            if court.serving:  # or a player who never presses would stall the game
+            if court.serving:
+                # We serve for the players, since one who never pressed would stall the game.
                 court.buttons = [True, True]
             court.play_frame()
-            self._rally = 0 if court.serving else self._rally + 1
-            if self._rally == LONGEST_RALLY:
+            self._rally_frames = 0 if court.serving else self._rally_frames + 1
+            if self._rally_frames == LONGEST_RALLY:
                 self.lets += 1
                 court.serve_again()
             yield
 
     def finish(self) -> tuple[int, int]:
+        """Plays to the end of the game, and returns the `points`."""
         for _ in self.frames():
             pass
         return self.points
 
     @property
     def points(self) -> tuple[int, int]:
-        """The first player's, then the second's."""
+        """The first player's points, and the second's."""
         left, right = self.court.scores
         return (left, right) if self.swapped else (right, left)

@@ -1,142 +1,209 @@
-"""Words on pictures.
+"""What is drawn around a game: a banner of names above it, and a panel that explains the policy.
 
-What is drawn beside the game, and over it, to show why a policy moves.
+It draws with Pillow. OpenCV would clash with our window on macOS, where OpenCV and pygame each
+bring their own copy of the SDL library.
 """
 
+import math
 from collections import deque
+from functools import cache, lru_cache
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.policy_file import SavedPolicy
 
-LINE, BANNER = 26, 30
-BACKGROUND, TEXT = (24, 24, 28), (235, 235, 235)
+Colour = tuple[int, int, int]
+BACKGROUND = (24, 24, 28)
+TEXT = (235, 235, 235)
+DIM_TEXT = (150, 150, 160)
+GRID = (60, 60, 68)
+BAR = (110, 120, 140)
+CHOSEN = (92, 186, 92)
+GLOW = (40, 200, 255)
 
+# Sizes, in pixels.
+LARGE_TYPE = 17
+SMALL_TYPE = 13
+LINE_HEIGHT = 26
+BANNER_HEIGHT = 30
+PANEL_WIDTH = 280
+LEAST_HEIGHT = 480
+MARGIN = 16
+VIEW_SIZE = 160
+GRAPH_HEIGHT = 110
+BAR_LEFT = 150
+BAR_LENGTH = 80
 
-def write(
-    picture: np.ndarray,
-    text: str,
-    x: int,
-    y: int,
-    colour: tuple[int, int, int] = TEXT,
-    small: bool = False,
-) -> None:
-    size = 0.42 if small else 0.55
-    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1, cv2.LINE_AA)
-
-
-def banner(width: int, labels: dict[int, str]) -> np.ndarray:
-    """A strip to go above a picture, with each label at its column."""
-    strip = np.full((BANNER, width, 3), BACKGROUND, np.uint8)
-    for x, label in labels.items():
-        write(strip, label, x, LINE - 6)
-    return strip
+VALUES_SHOWN = 150  # The graph shows the values of this many decisions.
 
 
 def enlarged(picture: np.ndarray, zoom: int) -> np.ndarray:
-    return cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
+    """Turns each pixel into a square of `zoom` by `zoom`."""
+    return picture.repeat(zoom, axis=1).repeat(zoom, axis=0)
 
 
-WIDTH, LEAST_HEIGHT, MARGIN = 280, 480, 16
-GLIMPSE, TRACE_HEIGHT, TRACE_STEPS, BAR_START = 160, 110, 150, 150
-DIM, BAR, CHOSEN, GLOW = (150, 150, 160), (110, 120, 140), (92, 186, 92), (40, 200, 255)
+@lru_cache(maxsize=8)
+def banner(width: int, *labels: tuple[int, str]) -> np.ndarray:
+    """Returns a strip to go above a picture. Each label is a column, and the text to put there."""
+    strip = Image.new("RGB", (width, BANNER_HEIGHT), BACKGROUND)
+    for x, text in labels:
+        _write(ImageDraw.Draw(strip), text, x, LINE_HEIGHT - 6)
+    return np.asarray(strip)
 
 
 class Panel:
-    """For one episode. It draws each decision once, however many pictures share it."""
+    """Shows what a policy sees, where it looks, what it expects and what it does, in one game."""
 
     def __init__(self, saved: SavedPolicy) -> None:
-        self.game, spaces = saved.game, saved.policy.spaces
-        self._names = self.game.action_names(spaces.choices)
-        self._values: deque[float] = deque(maxlen=TRACE_STEPS)
+        self._game = saved.game
+        self._action_names = saved.game.action_names(saved.policy.spaces.choices)
+        self._values: deque[float] = deque(maxlen=VALUES_SHOWN)
         self._decision: Decision | None = None
         self._score: object = None
 
     def beside(
         self, picture: np.ndarray, decision: Decision, score: object, mirrored: bool = False
     ) -> np.ndarray:
-        """A change of `score` ends a rally. `mirrored` is for a policy that plays on the left."""
-        height = max(len(picture) * self.game.zoom, LEAST_HEIGHT)
-        if decision is not self._decision:
-            if self.game.has_rallies and score != self._score:
-                self._values.clear()
-            self._decision, self._score = decision, score
-            self._values.extend([] if decision.value is None else [decision.value])
-            self._drawn, self._glow = self._draw(decision, height), self._glow_of(decision, picture)
-        if self._glow is not None:
-            picture, glow = picture.copy(), self._glow[:, ::-1] if mirrored else self._glow
-            area = self.game.screen_area(picture)
-            around = area[..., 0] == np.bincount(area[..., 0].ravel()).argmax()  # the background
-            lit = np.nonzero(around & (glow[..., 0] > 0.01))
-            area[lit] = area[lit] + glow[lit] * (np.array(GLOW, np.float32) - area[lit])
-        large = enlarged(picture, self.game.zoom)
-        large = cv2.copyMakeBorder(large, 0, height - len(large), 0, 0, 0, value=BACKGROUND)
-        return np.hstack([large, self._drawn])
+        """Returns the enlarged picture, with the panel on its right.
 
-    def _glow_of(self, decision: Decision, picture: np.ndarray) -> np.ndarray | None:
+        A change of `score` starts a new rally's graph. Set `mirrored` if the policy has the left
+        paddle, since it then sees the picture mirrored.
+        """
+        height = max(len(picture) * self._game.zoom, LEAST_HEIGHT)
+        if decision is not self._decision:  # Several pictures share a decision, and its drawing.
+            if self._game.has_rallies and score != self._score:
+                self._values.clear()
+            if decision.value is not None:
+                self._values.append(decision.value)
+            self._decision = decision
+            self._score = score
+            self._panel = self._draw_panel(decision, height)
+            self._glow = self._make_glow(decision, picture)
+        if self._glow is not None:
+            picture = self._with_glow(picture, self._glow[:, ::-1] if mirrored else self._glow)
+        large = enlarged(picture, self._game.zoom)
+        padding = np.full((height - len(large), *large.shape[1:]), BACKGROUND, np.uint8)
+        return np.hstack([np.vstack([large, padding]), self._panel])
+
+    def _make_glow(self, decision: Decision, picture: np.ndarray) -> np.ndarray | None:
+        """Spreads the saliency into a soft halo. Returns how opaque that is at each pixel."""
         if decision.saliency is None:
             return None
-        size = self.game.screen_area(picture).shape[1::-1]
-        heat = cv2.resize(
-            decision.saliency.astype(np.float32), size, interpolation=cv2.INTER_NEAREST
-        )
-        halo = cv2.dilate(heat, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (9, 9)))
-        return 0.8 * cv2.GaussianBlur(halo, (0, 0), 2)[..., None]
+        height, width = self._game.screen_area(picture).shape[:2]
+        heat = Image.fromarray((255 * decision.saliency).round().astype(np.uint8))
+        wider = heat.filter(ImageFilter.MaxFilter(5))
+        halo = wider.resize((width, height)).filter(ImageFilter.GaussianBlur(2))
+        return 0.8 * np.asarray(halo) / 255
 
-    def _draw(self, decision: Decision, height: int) -> np.ndarray:
-        panel = np.full((height, WIDTH, 3), BACKGROUND, np.uint8)
-        y = self._draw_view(panel, decision)
+    def _with_glow(self, picture: np.ndarray, glow: np.ndarray) -> np.ndarray:
+        """Tints only the background, so that the ball and the paddles keep their colours."""
+        picture = picture.copy()
+        area = self._game.screen_area(picture)
+        reds = area[..., 0]
+        is_background = reds == np.bincount(reds.ravel()).argmax()
+        lit = np.nonzero(is_background & (glow > 0.01))
+        opacity = glow[lit][:, None]
+        area[lit] = (1 - opacity) * area[lit] + opacity * np.array(GLOW)
+        return picture
+
+    def _draw_panel(self, decision: Decision, height: int) -> np.ndarray:
+        """Draws the sections from top to bottom. Each returns the row at which it ended."""
+        panel = Image.new("RGB", (PANEL_WIDTH, height), BACKGROUND)
+        pen = ImageDraw.Draw(panel)
+        y = self._draw_observation(panel, decision)
         if self._values:
-            y = self._draw_trace(panel, y + LINE + 4)
-        self._draw_actions(panel, decision, y + LINE + 4)
-        return panel
+            y = self._draw_values(pen, y + LINE_HEIGHT + 4)
+        self._draw_actions(pen, decision, y + LINE_HEIGHT + 4, height)
+        return np.asarray(panel)
 
-    def _draw_view(self, panel: np.ndarray, decision: Decision) -> int:
-        write(panel, "What it sees", MARGIN, y := LINE)
-        if (seen := self.game.glimpse(decision.observation)).ndim != 2:
+    def _draw_observation(self, panel: Image.Image, decision: Decision) -> int:
+        pen = ImageDraw.Draw(panel)
+        y = LINE_HEIGHT
+        _write(pen, "What it sees", MARGIN, y)
+        seen = self._game.glimpse(decision.observation)
+        if seen.ndim != 2:  # The observation is a list of numbers, and not a screen.
             for number in seen[:4]:
-                write(panel, f"{number:+.2f}", MARGIN, y := y + LINE)
+                y += LINE_HEIGHT
+                _write(pen, f"{number:+.2f}", MARGIN, y)
             return y
-        large = cv2.resize(seen, (GLIMPSE, GLIMPSE), interpolation=cv2.INTER_NEAREST)
-        panel[y + 10 : y + 10 + GLIMPSE, MARGIN : MARGIN + GLIMPSE] = large[..., None]
-        y += 10 + GLIMPSE + LINE
-        cv2.circle(panel, (MARGIN + 6, y - 5), 6, GLOW, -1, cv2.LINE_AA)
-        write(panel, "Where it looks, on the game", MARGIN + 20, y, small=True)
+        view = Image.fromarray(seen).resize((VIEW_SIZE, VIEW_SIZE), Image.Resampling.NEAREST)
+        panel.paste(view, (MARGIN, y + 10))
+        y += 10 + VIEW_SIZE + LINE_HEIGHT
+        pen.circle((MARGIN + 6, y - 5), 6, GLOW)
+        _write(pen, "Where it looks, on the game", MARGIN + 20, y, SMALL_TYPE)
         return y
 
-    def _draw_trace(self, panel: np.ndarray, y: int) -> int:
-        values, rallies = np.array(self._values), self.game.has_rallies
-        over = "this rally" if rallies else f"the last {len(values)} steps"
-        write(panel, f"Value {values[-1]:+.2f}", MARGIN, y)
-        write(panel, over, 140, y, DIM, small=True)
-        reach = 1.0 if rallies else max(1.0, float(np.ceil(abs(values).max())))
-        left, right, middle = MARGIN + 38, WIDTH - MARGIN, y + 14 + TRACE_HEIGHT // 2
-        for sign, label in ((1, "win"), (0, "0"), (-1, "lose")):
-            row = middle - sign * TRACE_HEIGHT // 2
-            cv2.line(panel, (left, row), (right, row), (60, 60, 68))
-            write(
-                panel, label if rallies else f"{sign * reach:.0f}", MARGIN - 4, row + 4, DIM, True
-            )
-        along = left + np.arange(len(values)) * (right - left) / TRACE_STEPS
-        rows = middle - (values / reach).clip(-1.05, 1.05) * TRACE_HEIGHT / 2
-        points = np.stack([along, rows], 1).astype(np.int32)
-        cv2.polylines(panel, [points], False, TEXT, 1, cv2.LINE_AA)
-        cv2.circle(panel, points[-1].tolist(), 3, CHOSEN, -1, cv2.LINE_AA)
-        return y + 14 + TRACE_HEIGHT
+    def _draw_values(self, pen: ImageDraw.ImageDraw, y: int) -> int:
+        values = np.array(self._values)
+        if self._game.has_rallies:
+            period = "this rally"
+            limit = 1
+            labels = ["win", "0", "lose"]
+        else:
+            period = f"the last {len(values)} steps"
+            limit = max(1, math.ceil(abs(values).max()))
+            labels = [str(limit), "0", str(-limit)]
+        _write(pen, f"Value {values[-1]:+.2f}", MARGIN, y)
+        _write(pen, period, 140, y, SMALL_TYPE, DIM_TEXT)
 
-    def _draw_actions(self, panel: np.ndarray, decision: Decision, y: int) -> None:
-        if decision.probabilities is None:
+        left = MARGIN + 38
+        right = PANEL_WIDTH - MARGIN
+        top = y + 14
+        middle = top + GRAPH_HEIGHT // 2
+        bottom = top + GRAPH_HEIGHT
+        for row, label in zip((top, middle, bottom), labels, strict=True):
+            pen.line([(left, row), (right, row)], GRID)
+            _write(pen, label, MARGIN - 4, row + 4, SMALL_TYPE, DIM_TEXT)
+        columns = left + np.arange(len(values)) * (right - left) / VALUES_SHOWN
+        rows = middle - (values / limit).clip(-1.05, 1.05) * GRAPH_HEIGHT / 2
+        points = list(zip(columns.tolist(), rows.tolist(), strict=True))
+        pen.line(points, TEXT)
+        pen.circle(points[-1], 3, CHOSEN)
+        return bottom
+
+    def _draw_actions(
+        self, pen: ImageDraw.ImageDraw, decision: Decision, y: int, height: int
+    ) -> None:
+        if decision.probabilities is None:  # The action is a list of numbers.
             for number in decision.action:
-                write(panel, f"Action {number:+.2f}", MARGIN, y)
-                y += LINE
+                _write(pen, f"Action {number:+.2f}", MARGIN, y)
+                y += LINE_HEIGHT
             return
-        write(panel, "Action probabilities", MARGIN, y)
-        line = max(1, min(LINE, (len(panel) - y - 6) // len(self._names)))
-        for action, chance in enumerate(decision.probabilities):
+        _write(pen, "Action probabilities", MARGIN, y)
+        room_for_each = (height - y - 6) // len(self._action_names)
+        spacing = max(1, min(LINE_HEIGHT, room_for_each))
+        for action, probability in enumerate(decision.probabilities):
+            y += spacing
             colour = CHOSEN if action == decision.output.actions[0] else BAR
-            write(panel, self._names[action], MARGIN, y := y + line, small=True)
-            end = BAR_START + round(chance * 80)
-            cv2.rectangle(panel, (BAR_START, y - line // 2), (end, y), colour, -1)
-            write(panel, f"{chance:.0%}", end + 6, y, DIM, small=True)
+            end = BAR_LEFT + round(probability * BAR_LENGTH)
+            _write(pen, self._action_names[action], MARGIN, y, SMALL_TYPE)
+            pen.rectangle((BAR_LEFT, y - spacing // 2, end, y), colour)
+            _write(pen, f"{probability:.0%}", end + 6, y, SMALL_TYPE, DIM_TEXT)
+
+
+def _write(
+    pen: ImageDraw.ImageDraw,
+    text: str,
+    x: int,
+    y: int,
+    size: int = LARGE_TYPE,
+    colour: Colour = TEXT,
+) -> None:
+    """Writes text that starts at column `x` and stands on row `y`."""
+    pen.bitmap((x, y - size), _lettering(text, size), colour)
+
+
+@lru_cache(maxsize=1024)
+def _lettering(text: str, size: int) -> Image.Image:
+    """Returns the shape of some text. Drawing letters is slow, and most of ours recur."""
+    font = _font(size)
+    shape = Image.new("L", (math.ceil(font.getlength(text)) + 2, 2 * size))
+    ImageDraw.Draw(shape).text((0, 0), text, 255, font)
+    return shape
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)

@@ -1,14 +1,20 @@
-"""policy.pt: weights, and everything else that replay needs, as tensors and plain values."""
+"""Reads and writes policy files, such as a run's policy.pt.
+
+A policy file holds the weights, the name of the network, and the task that it was trained on. It
+holds no code, and nothing in it is trusted: it may be damaged, or come from a stranger.
+"""
 
 import contextlib
 import zipfile
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pong_pg.algorithms.eppo import with_context
 from pong_pg.course import readers
@@ -21,35 +27,42 @@ from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
 from pong_pg.support.errors import InputError
 from pong_pg.support.shell import quoted
-from pong_pg.support.tensorfiles import damaged, load_tensors, save_tensors
+from pong_pg.support.tensorfiles import damaged, foreign_format, load_tensors, save_tensors
 from pong_pg.support.torchstate import plain_torch
+from pong_pg.usercode.objects import reference_to
+from pong_pg.usercode.references import absolute_reference
 
 POLICY_FORMAT = 1
 MAX_POLICY_BYTES = 512 * 2**20
 SHIPPED_POLICY = Path(__file__).with_name("pretrained.pt")
 SHIPPED = {"shipped": SHIPPED_POLICY, "shipped-self-play": SHIPPED_POLICY.with_stem("self-play")}
-_MAX_SIZE = 100_000  # numbers in an observation or an action
+_MAX_SIZE = 100_000  # No axis of an observation, and no action, has more numbers than this.
 
 
 @dataclass(frozen=True)
 class SavedPolicy:
+    """A policy, with what is needed to play it. `steps` says for how long it was trained."""
+
     policy: Policy
     game: Game
     steps: int = 0
     greedy: bool = False
-    """It was trained without action noise, and plays without."""
+    """Whether it was trained to always take its best action, as episodic PPO's policies are."""
     context: Tensor | None = None
-    """(actor weights, inputs): how an episode's first input shifts the weights."""
+    """With --context, the matrix that turns an episode's first input into a change of weights."""
 
     def actor(self, streams: list[Stream]) -> Actor:
-        """For one new episode in each of several envs."""
-        policy, streams = self.policy, [None if self.greedy else stream for stream in streams]
-        if (context := self.context) is None:
-            accelerate(policy)
-            return Actor(policy, policy, len(streams), streams)
-        return Actor(policy, with_context(policy, context), len(streams), streams)
+        """Prepares to play a new episode in several envs, each with its own random numbers."""
+        if self.greedy:
+            streams = [None] * len(streams)
+        if self.context is not None:
+            forward = with_context(self.policy, self.context)
+            return Actor(self.policy, forward, len(streams), streams)
+        accelerate(self.policy)
+        return Actor(self.policy, self.policy, len(streams), streams)
 
     def require_trust(self, named_env: str | None) -> None:
+        """Refuses an env whose id would import a module, unless the user has named it too."""
         if self.game.imports_module and not named_env:
             raise InputError(
                 "this policy's env would import a module, and a policy file never runs code. "
@@ -57,16 +70,28 @@ class SavedPolicy:
             )
 
     def require_own_env(self) -> None:
-        """A file can name any env, and a user's env may have changed since training."""
+        """Refuses an env that does not fit the policy, as when it was edited after training."""
         with contextlib.closing(self.game.make_envs(1, 1, copy=False)) as envs:
             theirs = Spaces.of(envs.single_observation_space, envs.single_action_space)
         if replace(theirs, dtype=self.policy.spaces.dtype) != self.policy.spaces:
-            raise InputError(f"this policy does not fit the spaces of {self.game.env}.")
+            raise InputError(
+                f"this policy does not fit the observations and actions of {self.game.env}."
+            )
 
 
 @plain_torch()
-def open_policy(source: str | Path | None, network: str | None = None) -> SavedPolicy:
+def open_policy(
+    source: str | Path | None, network: str | Callable[..., nn.Module] | None = None
+) -> SavedPolicy:
+    """Opens any policy that a user may name. `network` is their own class, or FILE.py:CLASS."""
     path = policy_file(source)
+    foreign = foreign_format(path)
+    if foreign is not None:
+        raise InputError(f"{path} is not a policy that pong_pg can play: it is {foreign}.")
+    if isinstance(network, nn.Module):
+        raise InputError(f"network must be the class {type(network).__name__}, not an instance.")
+    if callable(network):
+        network = reference_to(network)
     if not is_our_file(path) and readers.may_be_course_file(path):
         policy = readers.read_course_policy(path, network, MAX_POLICY_BYTES)
         return SavedPolicy(policy, readers.GAME)
@@ -74,18 +99,18 @@ def open_policy(source: str | Path | None, network: str | None = None) -> SavedP
 
 
 def is_our_file(path: Path) -> bool:
-    """Ours are torch's archives, with a format_version at the start of their content."""
+    """Whether pong_pg saved this file. Ours are torch's archives, and begin with their version."""
     try:
         with zipfile.ZipFile(path) as archive:
             name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
             with archive.open(name) as content:
                 return b"format_version" in content.read(256)
-    except Exception:  # a damaged archive can fail in any way
+    except Exception:  # A damaged archive can fail in almost any way.
         return False
 
 
 def policy_file(source: str | Path | None) -> Path:
-    """From a run folder, a policy file of any kind, or a shipped one's name. None is "shipped"."""
+    """Finds the file that `source` means: a run folder, a file, or a shipped policy's name."""
     path = SHIPPED_POLICY if source is None else Path(source).expanduser()
     if str(path) in SHIPPED and not path.exists():
         return SHIPPED[str(path)]
@@ -97,15 +122,15 @@ def policy_file(source: str | Path | None) -> Path:
 
 
 def pack_policy(saved: SavedPolicy) -> dict[str, Any]:
-    """A snapshot that later training does not change."""
+    """Returns the content of a policy file. It is a copy, which later training does not change."""
     policy = saved.policy
     return {
         "task": asdict(saved.game),
         "spaces": asdict(policy.spaces),
-        # Of a user's network only the file's name and the class: enough for a hint.
+        # A user's network is kept as FILE.py:CLASS without its folder, which may be private.
         "network": PureWindowsPath(policy.network).name,
         "critic": policy.critic,
-        "weights": {name: weight.clone() for name, weight in policy.state_dict().items()},
+        "weights": deepcopy(dict(policy.state_dict())),
         "steps": saved.steps,
         "greedy": saved.greedy,
         "context": None if saved.context is None else saved.context.detach().clone(),
@@ -117,58 +142,109 @@ def save_policy(path: Path, packed: dict[str, Any]) -> None:
 
 
 def load_policy(path: Path, network: str | None = None) -> SavedPolicy:
-    """A user's own network is code, so it is loaded only if the caller names it as `network`."""
+    """Reads a file that `save_policy` wrote.
+
+    A user's own network is code, so it is only run if the caller names it as `network`.
+    """
     content = load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES)
     name = content.get("network")
     if not isinstance(name, str):
         raise damaged(path, "policy")
     if name not in NETWORKS and network is None:
-        raise InputError(
-            f"{path} was trained with a network of your own, {name[:80]!r}, and a policy file "
-            "never runs code. Name that class with --network FILE.py:CLASS."
-        )
+        raise _needs_its_network(path, name)
     if name in NETWORKS and network is not None:
         raise InputError(f"{path} uses the built-in network {name}. Leave out --network.")
     try:
         game = game_for(read_values(GAME_FIELDS, content["task"]))
         spaces = _read_spaces(content["spaces"], game)
-    except Exception:
-        raise damaged(path, "policy") from None
-    try:
-        with torch.random.fork_rng(devices=[]):
-            policy = Policy(spaces, network or name, content["critic"])
-        policy.load_state_dict(content["weights"])
+        critic = content["critic"]
+        weights = content["weights"]
+        steps = int(content["steps"])
+        greedy = bool(content["greedy"])
         context = content["context"]
-        saved = SavedPolicy(policy, game, int(content["steps"]), bool(content["greedy"]), context)
-        _check_context(saved)
-        numbers = [*policy.state_dict().values(), *([] if context is None else [context])]
-        finite = all(tensor.isfinite().all() for tensor in numbers)
+        if critic not in ("none", "shared", "separate"):
+            raise ValueError(critic)
+    except Exception:  # A value of the wrong type can fail in almost any way.
+        raise damaged(path, "policy") from None
+
+    try:
+        # The reference is made absolute so that `plain_copy` still finds it from another folder.
+        policy = _untrained(spaces, absolute_reference(network) if network else name, critic)
     except InputError:
         raise
-    except Exception:
-        if network:
-            raise InputError(f"{path} does not fit {network}. Was that edited?") from None
+    except Exception:  # One of our networks does not suit the spaces that the file gives.
         raise damaged(path, "policy") from None
-    if not finite:
+    on_purpose = _not_finite(policy)  # An attention mask, for one, holds infinities from the start.
+    try:
+        policy.load_state_dict(weights)
+    except Exception as error:
+        if network is None:
+            raise damaged(path, "policy") from None
+        difference = str(error).strip().splitlines()[-1].strip()[:200]
+        raise InputError(
+            f"the weights in {path} do not fit the network {network.rpartition(':')[2]}. "
+            f"Has it changed since training? torch says: {difference}"
+        ) from None
+    if context is not None and not _context_fits(context, policy):
+        raise damaged(path, "policy")
+    if _not_finite(policy) - on_purpose or (context is not None and not context.isfinite().all()):
         raise InputError(f"{path} holds weights that are not numbers. Train it again.")
-    return saved
+    return SavedPolicy(policy, game, steps, greedy, context)
 
 
-def _check_context(saved: SavedPolicy) -> None:
-    if saved.context is not None:
-        weights = sum(parameter.numel() for parameter in saved.policy.actor_parameters())
-        if saved.context.shape != (weights, saved.policy.blank_input().numel()):
-            raise ValueError(saved.context.shape)
+def plain_copy(policy: Policy) -> Policy:
+    """Returns a policy with the same weights, which shares nothing and has no compiled twin.
+
+    It builds the network anew, as loading does, because not every module can be deep-copied.
+    """
+    copy = _untrained(policy.spaces, policy.network, policy.critic)
+    copy.load_state_dict(policy.state_dict())
+    return copy
+
+
+@plain_torch()
+def _untrained(spaces: Spaces, network: str, critic: str) -> Policy:
+    # Making layers draws random numbers, which must not disturb the caller's sequence.
+    with torch.random.fork_rng(devices=[]):
+        return Policy(spaces, network, critic)
+
+
+def _not_finite(policy: Policy) -> set[str]:
+    """Returns the names of the weights and buffers that hold an infinity or a NaN."""
+    tensors = [*policy.named_parameters(), *policy.named_buffers()]
+    return {name for name, tensor in tensors if not tensor.isfinite().all()}
+
+
+def _needs_its_network(path: Path, name: str) -> InputError:
+    message = (
+        f"{path} was trained with a network of your own, {name[:80]!r}, and a policy file holds "
+        "no code. Name that class with --network FILE.py:CLASS, or with network= in Python."
+    )
+    file, _, class_name = name.rpartition(":")
+    copies = [copy for copy in path.parent.glob("code/*/*") if copy.name == file]
+    if len(copies) == 1 and class_name.isidentifier():
+        message += f" The run kept a copy: --network {quoted(f'{copies[0]}:{class_name}')}"
+    return InputError(message)
+
+
+def _context_fits(context: object, policy: Policy) -> bool:
+    weights = sum(parameter.numel() for parameter in policy.actor_parameters())
+    return isinstance(context, Tensor) and context.shape == (weights, policy.blank_input().numel())
 
 
 def _read_spaces(saved: dict[str, Any], game: Game) -> Spaces:
+    """Returns the spaces that a file describes, or raises an error if they make no sense."""
     values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
     spaces = Spaces(**values)
     shape = spaces.observation_shape
-    in_range = all(0 < size <= _MAX_SIZE for size in (*shape, spaces.actions))
-    actions = None if spaces.continuous else spaces.choices
-    bounds = {len(spaces.low), len(spaces.high)} == {spaces.actions * spaces.continuous}
-    sound = bounds and np.dtype(spaces.dtype).kind in "fiu" and spaces.pixels == (len(shape) == 3)
-    if not (in_range and sound and game.fits(shape, actions)):
+    bounds = spaces.actions if spaces.continuous else 0
+    makes_sense = (
+        all(0 < size <= _MAX_SIZE for size in (*shape, spaces.actions))
+        and len(spaces.low) == len(spaces.high) == bounds
+        and np.dtype(spaces.dtype).kind in "fiu"
+        and spaces.pixels == (len(shape) == 3)
+        and game.fits(shape, None if spaces.continuous else spaces.choices)
+    )
+    if not makes_sense:
         raise ValueError(spaces)
     return spaces

@@ -1,6 +1,7 @@
-"""Scores of whole games on stock Gymnasium. Workers run the games; the policy stays here.
+"""Scores a policy by playing whole games, in either of two ways.
 
-Scores of many whole games on the engine that training uses, which is exact and far quicker.
+`play_games` uses Gymnasium's own envs, so its scores owe nothing to our engine. `play_on_engine`
+uses the envs that training uses, which follow the same rules and are far quicker.
 """
 
 import contextlib
@@ -23,7 +24,9 @@ from pong_pg.support.workers import Shares, available_cores
 
 log = logging.getLogger(__name__)
 GAMES_AT_ONCE = 32
-MAX_PROCESSES = 6  # each costs memory, and the policy cannot keep more of them busy
+MAX_PROCESSES = 6  # Each process costs memory, and one policy cannot keep more of them busy.
+ENGINE_GAMES_AT_ONCE = 1024
+COMPILED_STEPS_AT_ONCE = 64
 
 
 def play_games(
@@ -33,23 +36,26 @@ def play_games(
     workers: int = 0,
     on_score: Callable[[int, float], None] = lambda number, score: None,
 ) -> list[float]:
-    """Each game's score."""
-    processes = min(workers or available_cores(), MAX_PROCESSES) if saved.game.emulated else 1
+    """Returns each game's score. Worker processes run the envs, and the policy runs here."""
+    processes = 1
+    if saved.game.emulated:  # Other envs are so quick that more processes would not help.
+        processes = min(workers or available_cores(), MAX_PROCESSES)
     scores: list[float] = []
     with one_thread():
         for start in range(0, len(games), GAMES_AT_ONCE):
-            some = games[start : start + GAMES_AT_ONCE]
-            for score in _play(saved, some, greedy, processes):
+            batch = games[start : start + GAMES_AT_ONCE]
+            for score in _play_together(saved, batch, greedy, processes):
                 on_score(len(scores), score)
                 scores.append(score)
     return scores
 
 
-def _play(
+def _play_together(
     saved: SavedPolicy, games: Sequence[EpisodeId], greedy: bool, processes: int
 ) -> list[float]:
+    """Steps all the games at once, so that the policy decides for them in one batch."""
     actor = saved.actor([None if greedy else game.rng(1) for game in games])
-    actions: list[np.ndarray] = []
+    actions: list[np.ndarray] = []  # A step without actions only fetches the first observations.
     with contextlib.closing(Shares(Episodes, saved.game, games, processes)) as episodes:
         for step in count(1):
             if step % 10_000 == 0:
@@ -57,37 +63,43 @@ def _play(
             observations, scores, over = zip(*episodes.call("step", actions), strict=True)
             if all(over):
                 break
-            actions = list(saved.policy.spaces.to_env(actor.act(np.stack(observations)).actions))
+            chosen = actor.act(np.stack(observations)).actions
+            actions = list(saved.policy.spaces.to_env(chosen))
     return list(scores)
-
-
-ENGINE_GAMES_AT_ONCE, STEPS_AT_ONCE = 1024, 64
 
 
 def play_on_engine(
     saved: SavedPolicy, series: EpisodeId, games: int, engine: Engine
 ) -> list[float]:
-    rules: dict[str, Any] = {} if saved.game.stickiness is None else {"sticky": series.sticky}
-    game, rng, scores = replace(saved.game, **rules), series.rng(2), []
+    """Returns the scores of that many games. `series` gives their seed and sticky actions."""
+    rules: dict[str, Any] = {}
+    if saved.game.stickiness is not None:
+        rules["sticky"] = series.sticky
+    task = replace(saved.game, **rules)
+    rng = series.rng(2)
+    scores: list[float] = []
     for start in range(0, games, ENGINE_GAMES_AT_ONCE):
-        count = min(ENGINE_GAMES_AT_ONCE, games - start)
-        with contextlib.closing(engine.make_envs(game, count, copy=False)) as envs:
+        num_envs = min(ENGINE_GAMES_AT_ONCE, games - start)
+        with contextlib.closing(engine.make_envs(task, num_envs, copy=False)) as envs:
             behaviour = Behaviour(saved.actor([None]).forward, saved.greedy)
             compiled = CompiledCollector.can_play(envs, saved.policy, behaviour)
-            options = RolloutOptions(count, STEPS_AT_ONCE if compiled else 1)
+            options = RolloutOptions(num_envs, COMPILED_STEPS_AT_ONCE if compiled else 1)
             kind = CompiledCollector if compiled else Collector
             scores += _first_games(kind(envs, saved.policy, behaviour, options, 1.0, rng))
     return scores
 
 
 def _first_games(collector: Collector) -> list[float]:
-    """Only each env's first: counting whichever ended soonest would favour short games."""
+    """Scores each env's first game. Counting whichever ended soonest would favour short games."""
     collector.start_episodes()
-    scores, over = np.zeros(collector.envs.num_envs), np.zeros(collector.envs.num_envs, bool)
+    scores = np.zeros(collector.envs.num_envs)
+    over = np.zeros(collector.envs.num_envs, bool)
     while not over.all():
         played = collector.play()
-        ends = played.terminated | played.truncated
-        scores += (played.rewards * (ends.cumsum(0) == ends)).sum(0) * ~over
-        over |= ends.any(0)
+        ends = played.terminated | played.truncated  # (steps, envs)
+        earlier_ends = ends.cumsum(axis=0) - ends
+        in_first_game = (earlier_ends == 0) & ~over
+        scores += (played.rewards * in_first_game).sum(axis=0)
+        over |= ends.any(axis=0)
         beat()
     return scores.tolist()

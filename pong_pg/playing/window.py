@@ -1,6 +1,7 @@
-"""A resizable window that shows pictures at their real speed, and listens to keys and the mouse.
+"""Our window, which shows pictures at the game's real speed, and the person who plays in it.
 
-A person at the left paddle, with the keys or the mouse.
+pygame and pygame-ce install into the same folder, so a user may end up with either. This module
+therefore uses only what both of them offer.
 """
 
 import time
@@ -12,47 +13,74 @@ import numpy as np
 import pygame
 
 from pong_pg.games.screens import FIELD
-from pong_pg.playing.match import LEVELS, PolicyPlayer
-from pong_pg.playing.panel import BACKGROUND, BANNER, TEXT
+from pong_pg.playing.match import LEVELS, AgentPlayer
+from pong_pg.playing.panel import BACKGROUND, BANNER_HEIGHT, TEXT
 from pong_pg.support.desktop import opening_a_window
 
-TITLE, KEYS = "pong_pg", "P: pause.   R: restart.   Esc: quit."
-HELP_LINE, MARGIN, IDLE_FPS = 20, 8, 30
+if TYPE_CHECKING:  # Importing it would import numba, which is slow.
+    from pong_pg.fast.engine.court import Court
+
+TITLE = "pong_pg"
+WINDOW_HELP = "P: pause.   R: restart.   Esc: quit."
+PLAYER_HELP = (
+    "Up and Down, W and S, or the mouse: move.",
+    "Hold Space or click as you hit: a faster ball.",
+    "   ".join(f"{number}: {level}." for number, level in enumerate(LEVELS, start=1)),
+)
+HELP_LINE_HEIGHT = 20
+MARGIN = 8
+IDLE_FPS = 30  # How often a paused window is redrawn.
+# How far a held key moves the paddle. An agent's 6 rows would be too fast for a person to aim.
+ROWS_PER_FRAME = 3.5
+TOP_ROW = FIELD[0].start
+BOTTOM_ROW = FIELD[0].stop
 
 
 class Window:
-    """`keys` are lines of help, besides the window's own."""
+    """A resizable window, with `help_lines` under the picture. It reads the keys and the mouse."""
 
-    def __init__(self, *keys: str) -> None:
+    def __init__(self, help_lines: Iterable[str] = ()) -> None:
         with opening_a_window():
             pygame.display.init()
         pygame.font.init()
-        self._help = [pygame.Font(size=22).render(line, True, TEXT) for line in (*keys, KEYS)]
-        self._due = 0.0
-        self.closed = self.restarted = self.paused = False
-        self.pointer: float | None = None
-        """The picture's row that the mouse has just moved to, if it has."""
+        font = pygame.font.Font(None, 22)
+        self._help = [font.render(line, True, TEXT) for line in (*help_lines, WINDOW_HELP)]
+        self._next_frame_due = 0.0
+        self._tapped: set[int] = set()
+        self.closed = False
+        self.restarted = False
+        self.paused = False
+        self.mouse_row: float | None = None
+        """The row of the picture to which the mouse has just moved, or None if it lay still."""
 
     def show(
         self, pictures: Iterable[np.ndarray], fps: float, message: str = ""
     ) -> Iterator[np.ndarray]:
-        """Passes each picture on once it is shown. Ends early if `closed` or `restarted`."""
-        self.restarted = self.paused = False
-        pygame.display.init()  # again, since some envs shut all of pygame when they close
+        """Shows each picture, and then yields it. Stops early if the user closes or restarts."""
+        self.restarted = False
+        self.paused = False
+        # Some envs shut down all of pygame when they close, so we start it again.
+        pygame.display.init()
         pygame.font.init()
         pygame.display.set_caption(TITLE)
-        for self._picture in pictures:
-            self._turn(fps, message)
+        for picture in pictures:
+            self._picture = picture
+            self._show_frame(fps, message)
             while self.paused and not self.interrupted:
-                self._turn(IDLE_FPS, "Paused")
-            yield self._picture
+                self._show_frame(IDLE_FPS, "Paused")
+            yield picture
             if self.interrupted:
                 return
 
     def wait(self, message: str) -> None:
-        """On the last picture, until it is closed or restarted."""
+        """Shows a message over the last picture, until the user closes or restarts."""
         for _ in self.show(repeat(self._picture), IDLE_FPS, message):
             pass
+
+    def is_pressed(self, *keys: int) -> bool:
+        """Whether any of the keys is held down, or was tapped since the last frame."""
+        held = pygame.key.get_pressed()
+        return any(held[key] or key in self._tapped for key in keys)
 
     @property
     def interrupted(self) -> bool:
@@ -61,78 +89,85 @@ class Window:
     def close(self) -> None:
         pygame.display.quit()
 
-    def _turn(self, fps: float, message: str) -> None:
-        place, self.pointer = self._draw(message), None
-        # By the clock, since pygame's own pacing rounds a frame down to 16 ms.
-        self._due = max(self._due + 1 / fps, time.perf_counter() - 0.1)
-        time.sleep(max(0, self._due - time.perf_counter()))
+    def _show_frame(self, fps: float, message: str) -> None:
+        place = self._draw(message)
+        # We keep time ourselves, because pygame's clock rounds a frame down to 16 ms. After a
+        # hold-up, the game catches up by a tenth of a second at most.
+        self._next_frame_due = max(self._next_frame_due + 1 / fps, time.perf_counter() - 0.1)
+        time.sleep(max(0, self._next_frame_due - time.perf_counter()))
+        self._read_events(place)
+
+    def _read_events(self, place: pygame.Rect) -> None:
+        self._tapped.clear()
+        self.mouse_row = None
         for event in pygame.event.get():
-            key = event.key if event.type == pygame.KEYDOWN else None
-            self.closed |= event.type == pygame.QUIT or key == pygame.K_ESCAPE
-            self.restarted |= key == pygame.K_r
-            self.paused ^= key == pygame.K_p
-            if event.type == pygame.MOUSEMOTION:
-                self.pointer = (
-                    (event.pos[1] - place.top) * len(self._picture) / max(place.height, 1)
-                )
+            if event.type == pygame.QUIT:
+                self.closed = True
+            elif event.type == pygame.MOUSEMOTION:
+                share_of_height = (event.pos[1] - place.top) / max(place.height, 1)
+                self.mouse_row = share_of_height * len(self._picture)
+            elif event.type == pygame.KEYDOWN:
+                self._tapped.add(event.key)
+                if event.key == pygame.K_ESCAPE:
+                    self.closed = True
+                elif event.key == pygame.K_r:
+                    self.restarted = True
+                elif event.key == pygame.K_p:
+                    self.paused = not self.paused
 
     def _draw(self, message: str) -> pygame.Rect:
-        """Returns where the picture went."""
-        picture = pygame.image.frombuffer(self._picture.data, self._picture.shape[1::-1], "RGB")
-        footer = HELP_LINE * len(self._help) + 2 * MARGIN
-        if (screen := pygame.display.get_surface()) is None:
-            tallest = 0.85 * pygame.display.get_desktop_sizes()[0][1] - footer
-            width, height = picture.get_rect().scale_by(min(1, tallest / picture.height)).size
-            width = max(width, *(line.width + 2 * MARGIN for line in self._help))
-            screen = pygame.display.set_mode((width, height + footer), pygame.RESIZABLE)
+        """Draws the picture, the help and the message. Returns where the picture went."""
+        height, width = self._picture.shape[:2]
+        picture = pygame.image.frombuffer(self._picture.data, (width, height), "RGB")
+        footer = HELP_LINE_HEIGHT * len(self._help) + 2 * MARGIN
+        screen = pygame.display.get_surface() or self._open(width, height, footer)
         screen.fill(BACKGROUND)
-        room = pygame.Rect(0, 0, screen.width, max(screen.height - footer, 1))
+        room = pygame.Rect(0, 0, screen.get_width(), max(screen.get_height() - footer, 1))
         place = picture.get_rect().fit(room)
-        scale = pygame.transform.smoothscale if place.w < picture.width else pygame.transform.scale
-        screen.blit(scale(picture, place.size), place)
+        if place.width < width:  # Plain shrinking could drop the few pixels of the ball.
+            screen.blit(pygame.transform.smoothscale(picture, place.size), place)
+        else:
+            screen.blit(pygame.transform.scale(picture, place.size), place)
         for number, line in enumerate(self._help):
-            screen.blit(
-                line, line.get_rect(midtop=(room.centerx, room.h + MARGIN + HELP_LINE * number))
-            )
+            top = room.height + MARGIN + HELP_LINE_HEIGHT * number
+            screen.blit(line, line.get_rect(midtop=(room.centerx, top)))
         if message:
-            words = pygame.Font(size=40).render(f" {message} ", True, TEXT, BACKGROUND)
+            words = pygame.font.Font(None, 40).render(f" {message} ", True, TEXT, BACKGROUND)
             screen.blit(words, words.get_rect(center=place.center))
         pygame.display.flip()
         return place
 
-
-if TYPE_CHECKING:
-    from pong_pg.fast.engine.court import Court
-
-HELP = (
-    "Up and Down, W and S, or the mouse: move.",
-    "Hold Space or click as you hit: a faster ball.",
-    "   ".join(f"{number}: {level}." for number, level in enumerate(LEVELS, start=1)),
-)
-ROWS_IN_A_FRAME = 3.5  # while a key is held. An agent's 6 would be too fast to aim with
-TOP, BOTTOM = FIELD[0].start, FIELD[0].stop
+    def _open(self, width: int, height: int, footer: int) -> pygame.Surface:
+        """Opens the window at the picture's size, or smaller if the desktop is too low for that."""
+        desktop_height = pygame.display.get_desktop_sizes()[0][1]
+        scale = min(1, (0.85 * desktop_height - footer) / height)
+        help_width = max(line.get_width() for line in self._help) + 2 * MARGIN
+        size = (max(int(scale * width), help_width), int(scale * height) + footer)
+        return pygame.display.set_mode(size, pygame.RESIZABLE)
 
 
-class Person:
-    """They also choose the level of their `rival`, which can change in the middle of a game."""
+class HumanPlayer:
+    """A person at one paddle. They can change the level of their `rival` at any moment."""
 
-    rival: PolicyPlayer
+    rival: AgentPlayer
 
     def __init__(self, window: Window, level: str) -> None:
-        self.window, self.level, self._row = window, level, (TOP + BOTTOM) / 2
+        self.window = window
+        self.level = level
+        self._row = (TOP_ROW + BOTTOM_ROW) / 2
 
     def move(self, court: "Court", side: int) -> None:
-        held, tapped = pygame.key.get_pressed(), pygame.key.get_just_pressed()
-
-        def pressed(*keys: int) -> bool:
-            return any(held[key] or tapped[key] for key in keys)
-
-        if self.window.pointer is not None:
-            self._row = (self.window.pointer - BANNER) / self.rival.saved.game.zoom
-        down = pressed(pygame.K_DOWN, pygame.K_s) - pressed(pygame.K_UP, pygame.K_w)
-        self._row = min(max(self._row + down * ROWS_IN_A_FRAME, TOP), BOTTOM)
+        window = self.window
+        if window.mouse_row is not None:
+            self._row = (window.mouse_row - BANNER_HEIGHT) / self.rival.saved.game.zoom
+        if window.is_pressed(pygame.K_DOWN, pygame.K_s):
+            self._row += ROWS_PER_FRAME
+        if window.is_pressed(pygame.K_UP, pygame.K_w):
+            self._row -= ROWS_PER_FRAME
+        self._row = min(max(self._row, TOP_ROW), BOTTOM_ROW)
         court.aim(side, self._row)
-        court.buttons[side] = pressed(pygame.K_SPACE) or pygame.mouse.get_pressed()[0]
+        court.buttons[side] = window.is_pressed(pygame.K_SPACE) or pygame.mouse.get_pressed()[0]
         for key, level in enumerate(LEVELS, start=pygame.K_1):
-            self.level = level if pressed(key) else self.level
+            if window.is_pressed(key):
+                self.level = level
         self.rival.handicap = LEVELS[self.level]

@@ -1,4 +1,4 @@
-"""Whether this machine has a screen and sound."""
+"""Helps code that opens windows to cope with a machine that has no screen, or no sound."""
 
 import contextlib
 import os
@@ -10,11 +10,20 @@ from pong_pg.support.errors import InputError
 
 
 def has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    if sys.platform == "linux":
+        return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    return True
+
+
+def has_sound() -> bool:
+    if sys.platform == "linux":
+        return Path("/dev/snd").exists() or "PULSE_SERVER" in os.environ
+    return True
 
 
 @contextlib.contextmanager
 def opening_a_window() -> Iterator[None]:
+    """Turns a failure to open a window into a message that suggests a video instead."""
     if not has_display():
         raise InputError("a window needs a display, and there is none. Use --video FILE.mp4.")
     try:
@@ -24,9 +33,8 @@ def opening_a_window() -> Iterator[None]:
 
 
 def quieten_sdl(render_mode: str | None) -> None:
-    """Or drawing an env brings a complaint on stderr about each device that is missing."""
+    """Keeps SDL, the library that envs draw with, from complaining of a missing screen or sound."""
     if render_mode == "rgb_array" and not has_display():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    has_sound = sys.platform != "linux" or Path("/dev/snd").exists() or "PULSE_SERVER" in os.environ
-    if render_mode and not has_sound:
+    if render_mode is not None and not has_sound():
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

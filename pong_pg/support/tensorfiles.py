@@ -1,6 +1,11 @@
-"""Files of tensors and plain values. Reading one never runs code from it."""
+"""Saves and loads policies and checkpoints: files that hold only tensors and plain values.
+
+`torch.save` writes a zip archive around a pickle, and a pickle can ask for any code to be run. We
+load with `weights_only`, which refuses such requests, so a stranger's file is safe to open.
+"""
 
 import io
+import re
 import warnings
 import zipfile
 from pathlib import Path
@@ -12,26 +17,49 @@ import torch
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import check_version, reading, write_whole
 
+ZIP_START = b"PK"
+# Before it wrote zip archives, torch began each file by pickling this number.
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+# What people mistake for a policy, each with a pattern that matches the start of such a file.
+_FORMATS = {
+    "a web page, so download the raw file instead": rb"(?is)[^\x00\x80]*<(!doctype html|html)",
+    "a Git LFS pointer, so fetch the file itself with `git lfs pull`": rb"version https://git-lfs",
+    "a NumPy array": rb"\x93NUMPY",
+    "an HDF5 file, such as Keras saves": rb"\x89HDF",
+    "a safetensors file": rb'(?s).{8}\{"',
+    "an ONNX model": rb"\x08[\x01-\x20][\x12\x1a\x3a]",
+    "a Python pickle that torch did not save": rb"\x80[\x02-\x05]|\(dp\d|\(lp\d",
+    "a compressed file, so unpack it first": rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!",
+    "a text file": rb"[^\x00-\x08\x0e-\x1f]+\Z",
+}
+# The same for zip archives, each with a pattern that matches the name of a file inside.
+_ARCHIVES = {
+    "an agent saved by Stable-Baselines3": r"_stable_baselines3_version|policy\.pth",
+    "a TorchScript model": r"[^/]*/constants\.pkl",
+    "a Keras model": r"model\.weights\.h5",
+    "an archive of NumPy arrays": r"[^/]*\.npy",
+}
+
 
 def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
-    """NumPy arrays in `content` come back as tensors."""
+    """Saves `content` as a `kind` of file, such as "policy". NumPy arrays become tensors."""
     buffer = io.BytesIO()
     torch.save({"kind": kind, "format_version": version} | _as_tensors(content), buffer)
     write_whole(path, buffer.getvalue())
 
 
 def load_tensors(path: Path, kind: str, newest: int, max_bytes: float) -> dict[str, Any]:
+    """Loads what `save_tensors` saved, if it is of this `kind` and no later than `newest`."""
     raw = read_checked(path, max_bytes)
-    try:
-        if not raw.startswith(b"PK"):
-            raise zipfile.BadZipFile
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            content = torch.load(io.BytesIO(raw), map_location="cpu", weights_only=True)
-    except Exception:  # a damaged pickle can fail in any way
-        raise damaged(path, kind) from None
-    if not isinstance(content, dict) or not isinstance(content.get("kind"), str):
+    if not raw.startswith(ZIP_START):
         raise damaged(path, kind)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(io.BytesIO(raw), map_location="cpu", weights_only=True)
+    except Exception:  # The checksums were right, so another program made this pickle.
+        content = None
+    if not isinstance(content, dict) or not isinstance(content.get("kind"), str):
+        raise InputError(f"{path} is not a pong_pg {kind}. Name a file that pong_pg saved.")
     if content["kind"] != kind:
         raise InputError(f"{path} is a {content['kind'][:20]}, not a {kind}. Name its run folder.")
     check_version(content.get("format_version"), newest, path)
@@ -40,13 +68,76 @@ def load_tensors(path: Path, kind: str, newest: int, max_bytes: float) -> dict[s
     return content
 
 
+def read_checked(path: Path, max_bytes: float) -> bytes:
+    """Returns a file's bytes. A zip archive must pass its checksums, which torch ignores."""
+    too_large = InputError(f"{path} holds over {max_bytes / 2**20:,.0f} MB, the limit. Check it.")
+    with reading(path):
+        if path.stat().st_size > max_bytes:
+            raise too_large
+        raw = path.read_bytes()
+    if not raw.startswith(ZIP_START):
+        return raw
+    try:
+        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
+            fits = _unpacked_size(raw) <= max_bytes
+            if fits and archive.testzip() is not None:
+                raise zipfile.BadZipFile
+    except Exception:  # A damaged archive can fail in almost any way.
+        raise InputError(f"{path} is damaged or cut short. Copy or make it again.") from None
+    if not fits:
+        raise too_large
+    return raw
+
+
+def damaged(path: Path, kind: str) -> InputError:
+    return InputError(f"{path} is damaged, or is not a pong_pg {kind}. Copy or make it again.")
+
+
+def foreign_format(path: Path) -> str | None:
+    """Says what a file is, if torch did not save it. It runs and unpacks nothing.
+
+    It returns None for torch's files, and for what may be a damaged one.
+    """
+    with reading(path), path.open("rb") as file:
+        start = file.read(1024)
+    if start.startswith(ZIP_START):
+        return _foreign_archive(path)
+    if LEGACY_MAGIC.to_bytes(10, "little") in start[:32]:
+        return None
+    if not start:
+        return "empty"
+    for description, pattern in _FORMATS.items():
+        if re.match(pattern, start):
+            return description
+    if path.suffix.lower() in (".pt", ".pth", ".policy"):
+        return None
+    return "in a format that pong_pg does not read"
+
+
+def _foreign_archive(path: Path) -> str | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except Exception:  # It is damaged, and reading it will say so.
+        return None
+    for description, pattern in _ARCHIVES.items():
+        if any(re.fullmatch(pattern, name) for name in names):
+            return description
+    if any(re.fullmatch(r"[^/]*/(data\.pkl|version)", name) for name in names):
+        return None
+    return "a zip archive, so unpack it first"
+
+
 def _unpacked_size(raw: bytes) -> int:
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
         return sum(entry.file_size for entry in archive.infolist())
 
 
 def _fits(content: Any, room: float) -> bool:
-    """A view, or one list held many times, can claim far more than its file holds."""
+    """Whether the content takes at most `room` bytes.
+
+    A tiny file can describe gigabytes, by repeating one number or one list many times over.
+    """
     waiting = [content]
     while waiting and room >= 0:
         item = waiting.pop()
@@ -58,36 +149,15 @@ def _fits(content: Any, room: float) -> bool:
     return room >= 0
 
 
-def read_checked(path: Path, max_bytes: float) -> bytes:
-    """A file's bytes. A zip must pass its checksums, which torch does not look at."""
-    too_large = InputError(f"{path} holds over {max_bytes / 2**20:,.0f} MB, the limit. Check it.")
-    with reading(path):
-        if path.stat().st_size > max_bytes:
-            raise too_large
-        raw = path.read_bytes()
-    if not raw.startswith(b"PK"):
-        return raw
-    try:
-        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-            fits = _unpacked_size(raw) <= max_bytes
-            if fits and archive.testzip() is not None:
-                raise zipfile.BadZipFile
-    except Exception:
-        raise InputError(f"{path} is damaged or cut short. Copy or make it again.") from None
-    if not fits:
-        raise too_large
-    return raw
-
-
-def damaged(path: Path, kind: str) -> InputError:
-    return InputError(f"{path} is damaged, or is not a pong_pg {kind}. Copy or make it again.")
-
-
 def _as_tensors(value: Any) -> Any:
+    """Replaces NumPy's arrays and numbers, which `weights_only` would refuse to load."""
     if isinstance(value, dict):
         return {key: _as_tensors(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_tensors(item) for item in value]
     if isinstance(value, np.ndarray | torch.Tensor):
-        return torch.as_tensor(value).detach().cpu().clone()  # a view would save all of its base
-    return value.item() if isinstance(value, np.generic) else value
+        # Without the clone, saving a slice would save the whole tensor that it was cut from.
+        return torch.as_tensor(value).detach().cpu().clone()
+    if isinstance(value, np.generic):
+        return value.item()
+    return value

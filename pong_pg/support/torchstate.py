@@ -1,4 +1,4 @@
-"""Sets torch's global state as our code needs it, and puts the caller's back afterwards."""
+"""Changes torch's global settings for the length of a `with` block, and then restores them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import torch
 
 @contextlib.contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Lets torch compute on `count` threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -17,20 +18,22 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-# On small batches, torch's other threads would only spin on the emulators' cores.
+# Playing uses small batches. More threads would not speed those up, and would take cores from the
+# processes that run the games.
 one_thread = partial(torch_threads, 1)
 
 
 @contextlib.contextmanager
 def plain_torch() -> Iterator[None]:
-    """Single precision on the CPU, with gradients, whatever mode the caller is in."""
+    """Restores torch's defaults, whatever the caller has set: float32, the CPU, and gradients."""
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            stack.enter_context(torch.autocast(device, enabled=False))
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
         yield
@@ -38,6 +41,7 @@ def plain_torch() -> Iterator[None]:
 
 @contextlib.contextmanager
 def repeatable(seed: int, on_cuda: bool) -> Iterator[None]:
+    """Seeds torch's random numbers, and asks a GPU to give the same results every time."""
     cudnn = torch.backends.cudnn
     before = cudnn.deterministic, cudnn.benchmark
     cudnn.deterministic, cudnn.benchmark = True, False

@@ -1,10 +1,11 @@
-"""Writes frames to an MP4 or a GIF that plays at the game's real speed."""
+"""Writes frames as an MP4 or a GIF that plays at the game's real speed, using ffmpeg."""
 
 import math
 import subprocess
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import imageio.v2 as imageio
 import imageio_ffmpeg
@@ -14,14 +15,18 @@ from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.files import replacing
 from pong_pg.support.heartbeat import beat
 
-# A GIF counts time in hundredths of a second, which 20 frames a second divide exactly.
+# Frames are dropped to stay within these rates. A GIF counts time in hundredths of a second, and
+# at 20 frames a second, each frame lasts exactly five of them.
 MAX_FPS = {".mp4": 34, ".gif": 20}
-# The palette is chosen from the first seconds, since frames wait in memory until it is ready.
-_GIF = "split[a][b];[a]trim=end=4,palettegen=96[p];[b][p]paletteuse=dither=none"
-_MP4 = "pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 in yuv420p plays everywhere, and needs even sizes
+# A GIF has a small palette. ffmpeg chooses it from the first four seconds only, because every
+# frame waits in memory until the palette is ready.
+_GIF_FILTER = "split[a][b];[a]trim=end=4,palettegen=96[p];[b][p]paletteuse=dither=none"
+# The kind of MP4 that plays everywhere (H.264 in yuv420p) needs an even width and height.
+_MP4_FILTER = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
 
 
 def check_video_path(path: Path) -> None:
+    """Refuses a video that could not be written, before any time is spent on playing it."""
     if path.suffix.lower() not in MAX_FPS:
         raise InputError(f"cannot record to {path}. Use a name that ends in .mp4 or .gif.")
     if path.is_dir() or not path.parent.is_dir():
@@ -35,19 +40,22 @@ def check_video_path(path: Path) -> None:
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, zoom: int) -> None:
-    """`frames` are RGB, `fps` to the second. Each pixel becomes `zoom` squared."""
-    one_in = math.ceil(fps / MAX_FPS[path.suffix.lower()])
-    scale = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
-    if path.suffix.lower() == ".gif":
-        codec, pixels, flags = "gif", "pal8", f"-vf {scale},{_GIF} -f gif"
+    """Writes RGB frames, of which `fps` make a second, enlarged `zoom` times."""
+    suffix = path.suffix.lower()
+    keep_one_in = math.ceil(fps / MAX_FPS[suffix])
+    enlarge = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
+    options: dict[str, Any] = dict(quality=None, macro_block_size=1, ffmpeg_log_level="error")
+    if suffix == ".gif":
+        flags = f"-vf {enlarge},{_GIF_FILTER} -f gif"
+        options.update(codec="gif", pixelformat="pal8", output_params=flags.split())
     else:
-        codec, pixels = "libx264", "yuv420p"
-        flags = f"-vf {scale},{_MP4} -preset ultrafast -crf 18 -movflags +faststart"
-    encoding = {"codec": codec, "pixelformat": pixels, "output_params": flags.split()}
-    plain = {"quality": None, "macro_block_size": 1, "ffmpeg_log_level": "error"}
-    with replacing(path, ending=".mp4") as partial:  # the ending is how imageio picks ffmpeg
-        with imageio.get_writer(partial.resolve(), fps=fps / one_in, **encoding, **plain) as video:  # type: ignore[arg-type]
-            for frame in islice(frames, 0, None, one_in):
+        flags = f"-vf {enlarge},{_MP4_FILTER} -preset ultrafast -crf 18 -movflags +faststart"
+        options.update(codec="libx264", pixelformat="yuv420p", output_params=flags.split())
+    # imageio only uses ffmpeg for a name that ends in .mp4, so the temporary file's name does.
+    with replacing(path, ending=".mp4") as partial:
+        with imageio.get_writer(partial.resolve(), fps=fps / keep_one_in, **options) as video:
+            for frame in islice(frames, 0, None, keep_one_in):
                 video.append_data(frame)
                 beat()
-        imageio.get_reader(partial.resolve()).close()  # it keeps quiet about ffmpeg's failures
+        # The writer says nothing if ffmpeg failed, but opening the result then raises an error.
+        imageio.get_reader(partial.resolve()).close()

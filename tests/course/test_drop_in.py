@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ import pong_pg
 from pong_pg import pong_utils
 from pong_pg.networks.course import course_screens
 from pong_pg.networks.lit import list_lit
-from tests.helpers import COURSE_VALUES, ROOT, read_video
+from tests.helpers import COURSE_VALUES, ROOT, read_video, write
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +130,7 @@ def test_play_takes_either_kind_of_env_twice_and_says_the_score(capsys):
     assert len(read_video("animation-4.mp4")[0]) == 10
 
 
-def test_the_shims_work_without_a_main_guard_and_spare_a_students_files(cli):
+def test_the_written_modules_work_without_a_main_guard_and_spare_a_students_own(cli):
     Path("pong_utils.py").write_text("mine")
     assert cli("course").status == 2
     assert not Path("parallelEnv.py").exists()
@@ -142,6 +143,17 @@ def test_the_shims_work_without_a_main_guard_and_spare_a_students_files(cli):
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "old.py"], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("(1, 210, 160, 3) 4\n", "")
+
+
+def test_a_copy_in_a_subfolder_is_mentioned_until_it_is_replaced(cli):
+    write("my helpers/old/parallelEnv.py", "mine")
+    write(".ipynb_checkpoints/pong_utils.py", "mine")
+    said = cli("course").out
+    assert str(Path("my helpers/old/parallelEnv.py")) in said
+    assert "checkpoints" not in said
+    assert Path("my helpers/old/parallelEnv.py").read_text() == "mine"
+    assert cli(*shlex.split(said.splitlines()[-1])[1:]).status == 0
+    assert "helpers" not in cli("course").out
 
 
 def test_the_tutorial_runs(monkeypatch):

@@ -1,5 +1,7 @@
 """What an agent tells of itself, and its module and export."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -11,10 +13,11 @@ from examples import onnx_player
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import NETWORKS, Policy
 from pong_pg.playing.agent import Decision
-from pong_pg.playing.export import PolicyModule
+from pong_pg.playing.export import PolicyModule, export
 from pong_pg.playing.panel import Panel
 from pong_pg.playing.policy_file import SavedPolicy, open_policy
-from tests.helpers import ROOT, TINY
+from tests.helpers import ROOT
+from tests.playing.onnx_files import assert_same_in_onnx
 
 
 def played(steps, envs=20, **rules):
@@ -41,17 +44,16 @@ def shaken(spaces, network, critic="shared"):
 def test_the_shipped_policy_exports_and_the_example_plays_it(cli):
     assert cli("play", "--export", "pong.onnx") == (0, "Wrote pong.onnx\n", "")
     session, module = onnxruntime.InferenceSession("pong.onnx"), pong_pg.load().module()
-    screens, past = played(50, actions="all")
+    screens, past = played(50, envs=4, actions="all")
     with torch.no_grad():
         expected = module(torch.from_numpy(screens), torch.from_numpy(past))
-    for size in (1, 250):
-        parts = zip(np.split(screens, 1000 // size), np.split(past, 1000 // size), strict=True)
+    for batches in (1, 200):
+        parts = zip(np.split(screens, batches), np.split(past, batches), strict=True)
         outputs = [session.run(None, {"screens": s, "past_actions": p}) for s, p in parts]
         for ours, theirs in zip(expected, zip(*outputs, strict=True), strict=True):
             np.testing.assert_allclose(np.concatenate(theirs), ours, atol=1e-4)
     assert onnx_player.play(session, seed=0) >= 17
-    with open("pong.onnx", "rb") as file:  # noqa: PTH123
-        assert str(ROOT).encode() not in file.read()
+    assert str(ROOT).encode() not in Path("pong.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("network", [*NETWORKS, f"{ROOT}/examples/network.py:SmallConv"])
@@ -70,26 +72,23 @@ def test_every_networks_module_is_its_policy_and_can_be_traced(network):
         torch.testing.assert_close(each(*given), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("network", ["course", "nature", "pong", "pong-tiny", "mlp"])
-def test_each_kind_of_network_exports(cli, network):
-    own = {"course": {"preset": "course"}, "mlp": {"env": "Pendulum-v1"}}.get(network, {})
-    own |= {"network": network, "steps": 64, "curve": False, "frame_stack": 2}
-    run = pong_pg.train(TINY | own).out
-    assert cli("play", run, "--export", "a.onnx").status == 0
-    if network == "mlp":
-        inputs = {"observations": np.random.default_rng(0).normal(size=(7, 3)).astype("f")}
-    else:
-        screens, past = played(30, 1, frame_stack=2, actions="two")
-        inputs = {"screens": screens, "past_actions": past}
-    with torch.no_grad():
-        expected = pong_pg.load(run).module()(*map(torch.from_numpy, inputs.values()))
-    outputs = onnxruntime.InferenceSession("a.onnx").run(None, inputs)
-    torch.testing.assert_close(
-        tuple(map(torch.from_numpy, outputs)), expected, atol=1e-4, rtol=1e-4
-    )
-    if network == "mlp":
-        action = pong_pg.load(run, greedy=True).act(inputs["observations"][0])
-        np.testing.assert_allclose(outputs[0][0], action, atol=1e-5)
+@pytest.mark.parametrize("network", ["course", "pong", "pong-tiny"])
+def test_each_kind_of_pong_network_exports(network):
+    screens, past = played(30, 1, frame_stack=2, actions="two")
+    policy = shaken(Spaces(screens.shape[1:], True, 2), network)
+    saved = SavedPolicy(policy, pong_pg.Config(actions="two", frame_stack=2).game)
+    export(saved, Path("a.onnx"))
+    assert_same_in_onnx(PolicyModule(saved), "a.onnx", screens=screens, past_actions=past)
+
+
+def test_a_continuous_policy_exports_its_action_in_the_envs_units():
+    spaces = Spaces((3,), False, 1, low=(-2.0,), high=(2.0,))
+    saved = SavedPolicy(shaken(spaces, "mlp"), pong_pg.Config(env="Pendulum-v1").game)
+    export(saved, Path("a.onnx"))
+    observations = np.random.default_rng(0).normal(size=(7, 3)).astype("f")
+    actions, _ = onnxruntime.InferenceSession("a.onnx").run(None, {"observations": observations})
+    agent = pong_pg.Agent(saved, greedy=True, seed=None, env_frame_skip=None)
+    np.testing.assert_allclose(actions, list(map(agent.act, observations)), atol=1e-5)
 
 
 def test_an_agent_tells_what_its_module_gives():

@@ -1,16 +1,21 @@
 import contextlib
+import gzip
+import io
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given, strategies as st
 
 import pong_pg
+from pong_pg.networks.network import Spaces
+from pong_pg.networks.policy import Policy
 from pong_pg.playing import policy_file as files
 from pong_pg.playing.policy_file import SHIPPED_POLICY
-from tests.helpers import TINY
 
 FRAME = np.zeros((210, 160, 3), np.uint8)
 
@@ -33,25 +38,19 @@ def test_loading_runs_no_code(how, name):
     assert not Path("sprung").exists()
 
 
+def cartpole_policy(path, env):
+    """Saves an untrained CartPole policy that claims to be for `env`."""
+    policy = Policy(Spaces((4,), False, 2), "mlp", "none")
+    packed = files.pack_policy(files.SavedPolicy(policy, pong_pg.Config(env="CartPole-v1").game))
+    files.save_policy(Path(path), packed | {"task": {"env": env}})
+
+
 def test_an_env_id_in_a_file_imports_nothing(cli):
     Path("trap.py").write_text("open('sprung', 'w')")
-    pong_pg.train(
-        {
-            "env": "CartPole-v1",
-            "steps": 1,
-            "num_envs": 2,
-            "rollout_steps": 4,
-            "out": "run",
-            "evaluate": False,
-            "video": False,
-        }
-    )
-    content = torch.load("run/policy.pt")
-    content["task"]["env"] = "trap:CartPole-v1"
-    torch.save(content, "run/policy.pt")
+    cartpole_policy("other.pt", "trap:CartPole-v1")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(".")
-        outcome = cli("play", "run")
+        outcome = cli("play", "other.pt")
     assert outcome.status == 2
     assert "--env trap:CartPole-v1" in outcome.err
     assert not Path("sprung").exists()
@@ -112,9 +111,65 @@ def test_a_small_file_cannot_claim_gigabytes(key):
 @pytest.mark.parametrize(
     ("env", "said"), [("Pendulum-v1", "does not fit"), ("a:b; rm x", "--env 'a:b; rm x'")]
 )
-def test_the_env_in_a_file_is_checked_and_stays_text(cli, env, said, no_curve):
-    run = pong_pg.train(TINY | {"env": "CartPole-v1", "steps": 1}).out
-    content = torch.load(run / "policy.pt")
-    torch.save(content | {"task": {"env": env}}, "other.pt")
+def test_the_env_in_a_file_is_checked_and_stays_text(cli, env, said):
+    cartpole_policy("other.pt", env)
     status, _, err = cli("play", "other.pt")
     assert (status, said in err.replace('"', "'")) == (2, True)
+
+
+@pytest.mark.parametrize("number", [torch.nan, torch.inf])
+def test_weights_that_diverged_are_refused(number):
+    content = torch.load(SHIPPED_POLICY)
+    content["weights"]["action_head.bias"][0] = number
+    torch.save(content, "diverged.pt")
+    with pytest.raises(pong_pg.InputError, match="not numbers"):
+        pong_pg.load("diverged.pt")
+
+
+def written(write, content):
+    """The bytes that `write(file, content)` produces."""
+    file = io.BytesIO()
+    write(file, content)
+    return file.getvalue()
+
+
+def zipped(file, names):
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in names:
+            archive.writestr(name, "{}")
+
+
+def torch_saved(file, content):
+    torch.save(content, file)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("name", ["agent.pt", "agent.policy"])
+def test_an_intact_file_of_another_program_is_named_and_never_called_damaged(name):
+    traced = torch.jit.trace(torch.nn.Linear(4, 2), torch.zeros(4))
+    graph = onnx.helper.make_graph([], "empty", [], [])
+    foreign = [
+        ("Stable-Baselines3", written(zipped, ["data", "policy.pth"])),
+        ("zip archive", written(zipped, ["run/policy.pt"])),
+        ("NumPy array", written(np.save, np.ones(3))),
+        ("NumPy arrays", written(np.savez, np.ones(3))),
+        ("pickle", pickle.dumps({"W1": np.ones(3)})),
+        ("pickle", pickle.dumps({"W1": np.ones(3)}, protocol=0)),
+        ("ONNX", onnx.helper.make_model(graph).SerializeToString()),
+        ("TorchScript", traced.save_to_buffer()),
+        ("compressed", gzip.compress(b"weights")),
+        ("text file", b'{"weights": [1, 2]}'),
+        ("git lfs pull", b"version https://git-lfs.github.com/spec/v1\n"),
+        ("empty", b""),
+        ("no Pong policy", written(torch_saved, {"mask": torch.ones(2, dtype=torch.bool)})),
+        ("not a pong_pg policy", written(torch_saved, {"format_version": 3})),
+    ]
+    for said, content in foreign:
+        Path(name).write_bytes(content)
+        with pytest.raises(pong_pg.InputError, match=said) as refusal:
+            pong_pg.load(name)
+        assert "damaged" not in str(refusal.value)
+    for content in (SHIPPED_POLICY.read_bytes()[:5000], b"PK"):
+        Path(name).write_bytes(content)
+        with pytest.raises(pong_pg.InputError, match="damaged"):
+            pong_pg.load(name)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pygame
 import pytest
 from PIL import ImageGrab
 
@@ -15,7 +16,7 @@ from pong_pg.games.episode import EpisodeId
 from pong_pg.playing import match
 from pong_pg.playing.match import LEVELS, Handicap, Match
 from pong_pg.playing.policy_file import open_policy
-from tests.helpers import ROOT, TINY, read_video, wait_until
+from tests.helpers import ROOT, TINY, read_video, wait_until, write
 
 ORANGE, GREEN = (213, 130, 74), (92, 186, 92)
 
@@ -102,7 +103,10 @@ def test_a_person_moves_the_left_paddle_pauses_and_quits(display):
         time.sleep(0.3)
         return np.array_equal(before, screen())
 
-    command = [sys.executable, ROOT / "play.py", "--against", "human", "--json"]
+    # On macOS, OpenCV can clash with pygame, so a match must do without it.
+    write("cv2.py", "raise ImportError('a match imported OpenCV')")
+    command = [sys.executable, "-m", "pong_pg", "play", "--against=human", "--json"]
+    display["PYTHONPATH"] = str(ROOT)
     with subprocess.Popen(command, env=display, stdout=subprocess.PIPE, text=True) as game:
         try:
             wait_until(paddle)
@@ -125,3 +129,15 @@ def test_a_person_moves_the_left_paddle_pauses_and_quits(display):
             assert game.returncode == 0
         finally:
             game.kill()
+
+
+def test_the_window_needs_nothing_that_plain_pygame_lacks(cli, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("DISPLAY", "unused")
+    monkeypatch.delattr(pygame, "Font", raising=False)
+    monkeypatch.delattr(pygame.key, "get_just_pressed", raising=False)
+    keys = [pygame.K_3, pygame.K_p, pygame.K_p, pygame.K_1, pygame.K_UP, pygame.K_ESCAPE]
+    taps = ([pygame.event.Event(pygame.KEYDOWN, key=key)] for key in keys)
+    monkeypatch.setattr(pygame.event, "get", lambda: next(taps))
+    result = json.loads(cli("play", "--against=human", "--panel", "--json").out)
+    assert (result["scores"], result["sticky"]) == ([], LEVELS["easy"].sticky)

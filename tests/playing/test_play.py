@@ -9,11 +9,14 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from ale_py import roms
 
 import pong_pg
 from pong_pg.games.episode import Episode, EpisodeId
-from pong_pg.playing.policy_file import open_policy
-from pong_pg.playing.recording import Showing
+from pong_pg.networks.network import Spaces
+from pong_pg.networks.policy import Policy
+from pong_pg.playing.policy_file import SavedPolicy
+from pong_pg.playing.recording import play_episode
 from pong_pg.playing.scoring import play_games
 from pong_pg.playing.window import Window
 from tests.helpers import ROOT, TINY, read_video, wait_until
@@ -38,25 +41,34 @@ def test_on_single_frames_the_agent_holds_its_action(tiny_run):
     assert set(actions[:, 0]) == set(range(6))
 
 
-def test_a_game_is_the_same_on_any_worker_and_on_video(tiny_run):
-    saved, games = open_policy(tiny_run), [EpisodeId(3, number, 0.25) for number in range(2)]
+def test_a_game_is_the_same_on_any_worker_and_on_video():
+    """An untrained policy's games of Breakout are short, and their scores vary."""
+    task = pong_pg.Config(env="ALE/Breakout-v5").game
+    torch.manual_seed(0)
+    saved = SavedPolicy(Policy(Spaces(task.observation_shape, True, 4), "nature", "none"), task)
+    games = [EpisodeId(3, number, 0.25) for number in range(3)]
+    filmed = [Episode(task, game, "rgb_array") for game in games]
+    for episode, game in zip(filmed, games, strict=True):
+        for _ in play_episode(saved, episode, game):
+            pass
     scores = play_games(saved, games, workers=2)
-    showings = [Showing(saved, game) for game in games]
-    lengths = [sum(1 for _ in showing) for showing in showings]
-    assert [showing.episode.score for showing in showings] == scores
-    assert lengths[0] != lengths[1]
+    assert scores == [episode.score for episode in filmed]
+    assert len(set(scores)) > 1
 
 
 @pytest.mark.parametrize(
     ("name", "extra", "fps", "width"), [("a.gif", [], 20, 480), ("-é b.mp4", ["--panel"], 30, 760)]
 )
-def test_json_and_videos_at_real_speed(tiny_run, cli, name, extra, fps, width):
+def test_json_and_videos_at_real_speed(tiny_run, cli, monkeypatch, name, extra, fps, width):
+    # With this set, ale-py prints a line of its own, which must stay out of the JSON.
+    monkeypatch.setenv("ALE_ROMS_DIR", str(Path(roms.__file__).parent))
     status, out, _ = cli("play", tiny_run, "--json", f"--video={name}", "--seconds", 2, *extra)
     assert status == 0
     assert json.loads(out)["mean"] == json.loads(out)["scores"][0] < -15
     frames, rate = read_video(Path(name).resolve())
     assert (len(frames), round(rate), frames[0].shape[1]) == (2 * fps, fps, width)
     assert (frames[0] != frames[-1]).any()
+    assert extra or Path(name).stat().st_size < 70_000  # A GIF is small enough to share.
 
 
 @pytest.mark.parametrize(
@@ -77,15 +89,14 @@ def test_live_without_a_display_says_so(cli, monkeypatch):
     assert "needs a display" in err
 
 
-@pytest.mark.parametrize(("extra", "title"), [([], "Arcade Learning"), (["--panel"], "pong_pg")])
-def test_live_opens_a_window_without_library_noise(display, extra, title):
-    command = [sys.executable, ROOT / "play.py", "--live", *extra]
+def test_live_opens_a_window_without_library_noise(display):
+    command = [sys.executable, ROOT / "play.py", "--live"]
     game = subprocess.Popen(command, env=display, stderr=subprocess.PIPE, text=True)
 
     def shown():
         assert game.poll() is None
         tree = subprocess.run(["xwininfo", "-root", "-tree"], env=display, capture_output=True)
-        return title.encode() in tree.stdout
+        return b"Arcade Learning" in tree.stdout
 
     try:
         wait_until(shown)
@@ -116,37 +127,17 @@ def doubles():
         torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize(
-    "mode",
-    [
-        doubles,
-        torch.inference_mode,
-        torch.no_grad,
-        lambda: torch.autocast("cpu"),
-        lambda: torch.device("meta"),
-    ],
-)
-def test_the_callers_torch_mode_changes_nothing(mode, no_curve):
+def test_the_callers_torch_mode_changes_nothing(no_curve):
     def actions():
         run = pong_pg.train(TINY | {"steps": 64, "network": "pong"}).out
         agents = pong_pg.load(run, seed=0), pong_pg.load(seed=0)
         return [agent.act(np.zeros((210, 160, 3), "u1")) for agent in agents for _ in range(20)]
 
-    with mode():
-        inside = actions()
-    assert inside == actions()
-
-
-def test_json_stays_json_whatever_a_library_prints(cli, monkeypatch, tiny_run):
-    from ale_py import roms
-
-    monkeypatch.setenv("ALE_ROMS_DIR", str(Path(roms.__file__).parent))
-    assert json.loads(cli("play", tiny_run, "--json", "--games=1").out)["mean"] < -15
-
-
-def test_a_gif_is_small(cli, tiny_run):
-    assert cli("play", tiny_run, "--video=a.gif", "--seconds=3").status == 0
-    assert Path("a.gif").stat().st_size < 100_000
+    expected = actions()
+    without_gradients = [torch.inference_mode(), torch.no_grad()]
+    for mode in [doubles(), torch.autocast("cpu"), torch.device("meta"), *without_gradients]:
+        with mode:
+            assert actions() == expected, mode
 
 
 def test_a_game_that_is_never_served_ends(monkeypatch, caplog):

@@ -1,0 +1,98 @@
+"""A network of the user's own that trains must also load, play and export."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import pong_pg
+from tests.helpers import TINY, write
+from tests.playing.onnx_files import assert_same_in_onnx
+
+CARTPOLE = TINY | {"env": "CartPole-v1", "steps": 64, "curve": False, "out": "run"}
+AWKWARD = """
+import threading
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.lock = threading.Lock()  # Neither this nor the next can be deep-copied.
+        self.layer = nn.utils.weight_norm(nn.Linear(4, 8))
+        self.register_buffer("mask", torch.tensor([0.0] * 7 + [-torch.inf]))
+
+    def get_extra_state(self):  # It puts something that is no tensor among the weights.
+        return {"edition": 2}
+
+    def set_extra_state(self, state):
+        assert state == {"edition": 2}
+
+    def forward(self, x):
+        quarters = x.reshape(len(x), 4, -1).mean(-1)  # len() would fix an export's batch.
+        return 9 * (self.layer(50 * quarters) + self.mask).softmax(-1)
+"""
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_an_awkward_network_loads_and_exports_for_any_batch(cli, monkeypatch):
+    write("net.py", AWKWARD)
+    pong_pg.train(CARTPOLE | {"env": "Pong", "network": "net.py:Net"})
+    outcome = cli("play", "run", "--network=net.py:Net", "--export=a.onnx")
+    assert outcome == (0, "Wrote a.onnx\n", "")
+    exported = Path("a.onnx").resolve()
+    onnx.checker.check_model(exported, full_check=True)
+    assert {entry.key: entry.value for entry in onnx.load(exported).metadata_props}["env"] == "Pong"
+    agent = pong_pg.load("run", network="net.py:Net")
+    monkeypatch.chdir("run")
+    frames = torch.load("policy.pt")["spaces"]["observation_shape"][0]
+    for batch in (1, 5):
+        brightest = 1 + np.arange(batch).reshape(-1, 1, 1, 1) * 9
+        screens = np.random.default_rng(0).integers(brightest, size=(batch, frames, 80, 80))
+        past = np.zeros((batch, 4), np.int64)
+        assert_same_in_onnx(
+            agent.module(), exported, screens=screens.astype("u1"), past_actions=past
+        )
+
+
+class Slim(nn.Sequential):
+    def __init__(self, shape):
+        super().__init__(nn.Linear(shape[0], 8), nn.Tanh())
+
+
+class Wider(nn.Sequential):
+    def __init__(self, shape):
+        super().__init__(nn.Linear(shape[0], 9), nn.Tanh())
+
+
+def test_a_class_that_trained_from_python_loads_and_plays(cli):
+    pong_pg.train(CARTPOLE | {"network": Slim})
+    layer = pong_pg.load("run", network=Slim).module().trunk.module[0]
+    assert torch.equal(
+        layer.weight, torch.load("run/policy.pt")["weights"]["trunk.module.0.weight"]
+    )
+    with pytest.raises(pong_pg.InputError, match=r"do not fit the network Wider.*size mismatch"):
+        pong_pg.load("run", network=Wider)
+    with pytest.raises(pong_pg.InputError, match="not an instance"):
+        pong_pg.load("run", network=Slim((4,)))
+    suggested = cli("play", "run").err.partition("The run kept a copy: ")[2]
+    assert cli("play", "run", "--games=1", *shlex.split(suggested)).status == 0
+
+
+def test_a_network_that_onnx_cannot_hold_is_refused_in_a_sentence(cli):
+    write(
+        "net.py",
+        "from torch import nn\n"
+        "class Net(nn.Linear):\n"
+        "    def __init__(self, shape): super().__init__(shape[0], 8)\n"
+        "    def forward(self, x): return super().forward(x if x.max() < 99 else x / 2)\n",
+    )
+    pong_pg.train(CARTPOLE | {"network": "net.py:Net"})
+    status, out, err = cli("play", "run", "--network=net.py:Net", "--export=a.onnx")
+    assert (status, out, len(err.splitlines())) == (1, "", 1)
+    assert "cannot write this network as ONNX" in err
+    assert not Path("a.onnx").exists()
