@@ -1,36 +1,61 @@
-"""Runs the ladder's notebook against the peer's time, and draws the figures of docs/ladder.md.
+"""Runs the ladder's notebook, and prints its results and how long it took.
 
-python -m benchmarks.ladder [--images docs/images]
+    python -m benchmarks.ladder [--save]
+
+With --save, it also stores the new outputs in the notebook, and its two plots in docs/images.
 """
 
 import argparse
 import base64
 import time
-from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 
-from benchmarks.common import QUIET, ROOT, peer_seconds, train, workspace
+from benchmarks.common import QUIET, ROOT, train, workspace
+
+NOTEBOOK = ROOT / "examples" / "ladder.ipynb"
+IMAGES = [ROOT / "docs" / "images" / name for name in ("ladder.png", "ladder-learning.png")]
+
+
+def execute(notebook: nbformat.NotebookNode) -> None:
+    # The notebook must run in its own folder to find its harness.
+    resources = {"metadata": {"path": NOTEBOOK.parent}}
+    NotebookClient(
+        notebook, timeout=3600, resources=resources, record_timing=False, coalesce_streams=True
+    ).execute()
+
+
+def outputs_of(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def save(notebook: nbformat.NotebookNode) -> None:
+    nbformat.write(notebook, NOTEBOOK)
+    plots = [output.data["image/png"] for output in outputs_of(notebook) if "data" in output]
+    for path, plot in zip(IMAGES, plots, strict=True):
+        path.write_bytes(base64.b64decode(plot))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=Path, help="a folder to save its two figures in")
+    parser.add_argument("--save", action="store_true", help="store the outputs and the plots")
     options = parser.parse_args()
     with workspace(None) as folder:
+        # The first run on a machine compiles the game, which should not count in the time.
         train(folder / "warm-up", "--steps", 1, *QUIET)
-        peer, book = peer_seconds(), nbformat.read(ROOT / "examples" / "ladder.ipynb", as_version=4)
-        start = time.perf_counter()
-        NotebookClient(book, timeout=3600, resources={"metadata": {"path": folder}}).execute()
-        seconds = time.perf_counter() - start
-    outputs = [output for cell in book.cells for output in cell.get("outputs", ())]
-    print(*(output.get("text", "") for output in outputs), sep="\n")
-    print(f"{seconds:.0f} s, which is 1/{peer / seconds:.1f} of the peer's time")
-    figures = [output.data["image/png"] for output in outputs if "data" in output]
-    for name, figure in zip(("ladder", "ladder-learning"), figures, strict=True):
-        if options.images:
-            (options.images / f"{name}.png").write_bytes(base64.b64decode(figure))
+
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    start = time.perf_counter()
+    execute(notebook)
+    seconds = time.perf_counter() - start
+
+    for output in outputs_of(notebook):
+        if "text" in output:
+            print(output.text)
+    print(f"The notebook took {seconds:.0f} s.")
+    if options.save:
+        save(notebook)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,71 @@
 import re
+import runpy
 
 import nbformat
+import pandas as pd
+import pytest
 from nbclient import NotebookClient
+from scipy import stats
 
 from tests.helpers import ROOT
 
+EXAMPLES = ROOT / "examples"
 
-def test_a_cut_down_ladder_runs_from_top_to_bottom(monkeypatch):
+
+@pytest.fixture
+def notebook():
+    return nbformat.read(EXAMPLES / "ladder.ipynb", as_version=4)
+
+
+def outputs_of(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def printed_by(notebook):
+    return "".join(output.get("text", "") for output in outputs_of(notebook))
+
+
+def count_plots(notebook):
+    return sum("image/png" in output.get("data", {}) for output in outputs_of(notebook))
+
+
+def test_a_cut_down_ladder_runs_from_top_to_bottom(notebook, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    book = nbformat.read(ROOT / "examples" / "ladder.ipynb", as_version=4)
-    (budget,) = (cell for cell in book.cells if "budget" in cell.metadata.get("tags", ()))
-    budget.source = "SEEDS, STEPS, NOISE_STEPS, PROBE_STEPS, GAMES = 2, 4096, 8192, 4096, 1"
-    NotebookClient(book, timeout=200).execute()
-    outputs = [output for cell in book.cells for output in cell.get("outputs", ())]
-    said = "".join(output.get("text", "") for output in outputs)
-    variances = list(map(float, re.findall(r"gradient_variance +(\S+)", said)))
-    assert len(variances) == 8
-    assert variances[0] > variances[1] > variances[2] > variances[4] > 0
-    assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # Each worker would take seconds to start.
+    (budget,) = (cell for cell in notebook.cells if "budget" in cell.metadata.get("tags", []))
+    budget.source = "SEEDS, STEPS, GAMES, NOISE_STEPS, BEGINNER_STEPS = 2, 4096, 1, 4096, 4096"
+    NotebookClient(notebook, timeout=200, resources={"metadata": {"path": EXAMPLES}}).execute()
+    printed = printed_by(notebook)
+    whole, future, discounted, _, critic = map(float, re.findall(r"Variance +(\S+)", printed))
+    assert whole > future > discounted > critic > 0
+    assert printed.count("Each seed's score") == 8
+    assert printed.count("Ratio spread") == 3
+    assert count_plots(notebook) == 2
+
+
+def test_the_notebook_ships_with_the_outputs_of_one_whole_run(notebook):
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert count_plots(notebook) == 2
+    assert all(output.get("name", "stdout") == "stdout" for output in outputs_of(notebook))
+
+
+def test_the_manual_gives_the_scores_that_the_notebook_shows(notebook):
+    page = (ROOT / "docs" / "ladder.md").read_text(encoding="utf-8")
+    scores = re.findall(r"Each seed's score: (.+)", printed_by(notebook))
+    assert len(scores) == 8
+    assert [row for row in scores if row not in page] == []
+
+
+def test_the_harness_judges_a_change_by_welchs_interval():
+    harness = runpy.run_path(str(EXAMPLES / "ladder_harness.py"))
+    interval_of_change, verdict = harness["interval_of_change"], harness["verdict"]
+    low = pd.Series([1.0, 2.0, 4.0, 3.0])
+    high = pd.Series([9.0, 15.0, 11.0, 12.0])
+    expected = stats.ttest_ind(high, low, equal_var=False).confidence_interval()
+    assert interval_of_change(low, high) == pytest.approx(tuple(expected))
+    assert verdict(*interval_of_change(low, high)).startswith("higher")
+    assert verdict(*interval_of_change(high, low)).startswith("lower")
+    assert "luck" in verdict(*interval_of_change(low, low + 1))
+    hopeless = pd.Series([-21.0] * 4)
+    assert "luck" in verdict(*interval_of_change(hopeless, hopeless))
