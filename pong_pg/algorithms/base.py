@@ -67,7 +67,7 @@ class Algorithm(ABC):
 
     @abstractmethod
     def update(self, rollout: Rollout, progress: Progress) -> Metrics:
-        """Learn from a rollout. The metrics become columns, so their names must not vary."""
+        """Learn from a rollout. The numbers that it returns become columns of metrics.csv."""
 
     def make_collector(self, envs: Envs, options: RolloutOptions) -> Collector:
         """Make what plays this algorithm's rollouts."""
@@ -81,31 +81,37 @@ class Algorithm(ABC):
         return score
 
     def trained_parameters(self) -> list[nn.Parameter]:
-        """What `self.optimiser` moves: the actor, and a critic that shares its trunk."""
+        """The weights that `self.optimiser` moves: the policy's, and a shared critic's."""
         critic = self.policy.critic_parameters() if self.policy.critic == "shared" else []
         return self.policy.actor_parameters() + critic
 
     def after_epoch(self) -> None:
-        """Lets --measure look at the ratios."""
+        """Call this after each pass over a rollout, so that --measure can look at the ratios."""
         if isinstance(self.credit, MeasuredCredit):
             self.credit.meter.after_epoch()
 
     def context(self) -> Tensor | None:
-        """See `SavedPolicy.context`."""
+        """What to save with a policy whose weights depend on an episode's first observation."""
         return None
 
     def fit_critic(self, batch: Batch, progress: Progress) -> Metrics:
-        """Regress the critic on the returns, by itself: the policy does not move."""
-        own, losses = self.optimisation, []
-        for samples in batch.minibatches(own.minibatch_size, own.critic_epochs, self.rng):
+        """Train the critic alone to predict the returns. The policy does not move."""
+        optimisation = self.optimisation
+        learning_rate = optimisation.scheduled(optimisation.critic_lr, progress)
+        size, epochs = optimisation.minibatch_size, optimisation.critic_epochs
+        losses = []
+        for samples in batch.minibatches(size, epochs, self.rng):
             loss = mse_loss(self.policy.value(samples.inputs), samples.returns)
-            self.critic_optimiser.step(loss, own.scheduled(own.critic_lr, progress))
+            self.critic_optimiser.step(loss, learning_rate)
             losses.append(loss.item())
         return {"value_loss": fmean(losses)}
 
     @torch.no_grad()
     def distance(self, new: Distribution, samples: Batch) -> Metrics:
-        """How far `new` is from the policy that played these samples."""
+        """How far `new` is from the policy that played these samples.
+
+        Gives the mean KL divergence, and the share of ratios that are outside the clip range.
+        """
         ratio = (new.log_prob(samples.actions) - samples.old_log_probs).exp()
         clipped = (ratio - 1).abs() > self.surrogate.epsilon
         kl = type(new)(samples.old_logits).kl(new)
@@ -113,7 +119,7 @@ class Algorithm(ABC):
 
     @torch.no_grad()
     def distance_moved(self, batch: Batch, stride: int = 7) -> Metrics:
-        """`distance` after an update, on samples spread over steps and envs."""
+        """The `distance` that an update went. To save time, it uses one sample in `stride`."""
         while math.gcd(stride, self.surrogate.num_envs) > 1:  # or some envs would never be seen
             stride += 1
         samples = batch.take(slice(None, None, stride))
@@ -144,6 +150,6 @@ class Algorithm(ABC):
         """The reasons, if any, why it cannot work with the rest of a run's Config."""
         if not cls.reuses_samples and limits_the_ratio(config.objective):
             yield (
-                f"{cls.name} takes its gradient at ratio 1, where {config.objective} does nothing "
-                "more. Use --algo ppo, or --surrogate ratio or logprob."
+                f"{cls.name} takes one step for each rollout, at ratio 1, where {config.objective} "
+                "limits nothing. Use --algo ppo, or --surrogate ratio or logprob."
             )

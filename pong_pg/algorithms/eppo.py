@@ -1,11 +1,13 @@
 """Episodic PPO: PPO on a one-step problem whose action is a whole set of policy weights.
 
-A Gaussian over the weights is sampled once for each env. Each sample plays one episode without
-action noise, and its advantage is that episode's standardised return. The ratio is between the
-densities of the weights, so no gradient ever passes through the network. With a context, the
-Gaussian's mean also depends, linearly, on the episode's first observation.
+It keeps a Gaussian distribution over the weights, and draws one set of them for each env. Each set
+plays one episode, always taking its likeliest action, and its advantage is that episode's
+standardised return. The ratio is between the new and old probability densities of the weights, so
+no gradient ever passes through the network. With --context, the Gaussian's mean also depends,
+linearly, on the episode's first observation.
 
-What improves is the samples' mean return. Narrowing the Gaussian makes that the saved mean's too.
+Training improves the mean return of the drawn weights, but what is saved is the Gaussian's mean.
+Narrowing the Gaussian over the run brings the two together.
 """
 
 import math
@@ -37,7 +39,10 @@ _SMALLER = "Use --network pong-tiny on Pong, mlp-tiny on vectors, or a small net
 
 
 class SearchDistribution(nn.Module):
-    """From contexts (B, c) to the logits of a Gaussian over weights. c may be 0."""
+    """Gives the means and log standard deviations of the weights, for each of B contexts (B, c).
+
+    Without --context, c is 0.
+    """
 
     def __init__(self, weights: Tensor, std: float, context_size: int) -> None:
         super().__init__()
@@ -60,7 +65,7 @@ class EpisodicPPO(Algorithm, name="eppo"):
         _check_size(len(weights), self.context_size)
         self.search = SearchDistribution(weights, self.options.search_std, self.context_size)
         self.population = Population(self.policy, self.draw)
-        self.narrowed = 0.0  # how much of `search_narrowing` the spread has had, from 0 to 1
+        self.narrowed = 0.0  # the share of the narrowing that has been applied, from 0 to 1
         super().__post_init__()
 
     def make_collector(self, envs: Envs, options: RolloutOptions) -> Collector:
@@ -81,7 +86,8 @@ class EpisodicPPO(Algorithm, name="eppo"):
         return torch.from_numpy(Gaussian.choose(logits, self.rng)).to(first_inputs.device)
 
     def update(self, rollout: Rollout, progress: Progress) -> Metrics:
-        options, optimisation, batch = self.options, self.optimisation, self.episodes(rollout)
+        options, optimisation = self.options, self.optimisation
+        batch = self.episodes(rollout)
         # A narrower search takes shorter steps, or each would land far outside its samples.
         learning_rate = optimisation.scheduled(optimisation.lr, progress)
         learning_rate *= options.search_narrowing**self.narrowed
@@ -99,7 +105,8 @@ class EpisodicPPO(Algorithm, name="eppo"):
             metrics = averaged(steps) | self.distance(Gaussian(self.search(batch.inputs)), batch)
             metrics["entropy"] = Gaussian(batch.old_logits).entropy().mean().item()
             # Extending a run lowers its fraction, and so widens the search again.
-            before, self.narrowed = self.narrowed, min(1, progress.fraction + progress.share)
+            before = self.narrowed
+            self.narrowed = min(1, progress.fraction + progress.share)
             self.search.log_std.add_((self.narrowed - before) * math.log(options.search_narrowing))
             metrics["search_std"] = self.search.log_std.exp().mean().item()
         return metrics | self.surrogate.adapt(metrics["kl"])
@@ -107,7 +114,8 @@ class EpisodicPPO(Algorithm, name="eppo"):
     @torch.no_grad()
     def episodes(self, rollout: Rollout) -> Batch:
         """One sample for each env: its context, the weights that played it, and their return."""
-        drawn, ends = self.population.disband(), rollout.terminated | rollout.truncated
+        drawn = self.population.disband()
+        ends = rollout.terminated | rollout.truncated
         returns = future_returns(rollout.rewards, ends, self.credit.discount)[0]
         advantages = normalise(returns[None], self.credit.normaliser)[0]
         contexts = self.contexts(rollout.inputs[0])
@@ -207,11 +215,14 @@ def with_context(policy: Policy, slope: Tensor) -> Population:
 
 
 def context_of(first_inputs: Tensor) -> Tensor:
-    """(B, c) numbers within 1 / c of 0, so a step moves a weight no more by slope than by mean."""
+    """Turn first inputs into contexts (B, c), whose numbers lie between -1 / c and 1 / c.
+
+    At that scale, a step in the slope moves a weight no further than a step in its mean does.
+    """
     flat = as_floats(first_inputs).flatten(1).float()
     return flat.tanh() / flat.shape[1]
 
 
 def _check_size(weights: int, copies: int) -> None:
     if weights * copies > MAX_SEARCHED_NUMBERS:
-        raise InputError(f"{weights:,} weights are too many for eppo to search so. {_SMALLER}")
+        raise InputError(f"{weights:,} weights are too many for eppo to search here. {_SMALLER}")

@@ -1,12 +1,11 @@
 """The numbers that an update reports, which become columns of metrics.csv.
 
-How far independent estimates of one gradient can be trusted.
-
---measure: how noisy the gradient is, and how far the ratio spreads. It changes nothing.
+The second half is --measure, which adds how noisy the gradient is, and how far the probability
+ratios spread. Measuring changes nothing else in a run.
 """
 
+import math
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from statistics import fmean
@@ -23,16 +22,23 @@ from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.support.errors import RunError
 
 Metrics = dict[str, Any]
+
+# The training loop writes these columns, whatever the algorithm is.
 OF_THE_RUN = {"update", "steps", "frames", "games", "seconds", "steps_per_second"}
 OF_THE_RUN |= {"score", "window_score", "points_won", "rally_steps"}
+# Our algorithms add some of these.
 BUILT_IN = OF_THE_RUN | {"entropy", "explained_variance", "policy_loss", "value_loss", "grad_norm"}
 BUILT_IN |= {"kl", "clip_fraction", "step_accepted", "step_fraction", "gradient_steps"}
 BUILT_IN |= {"kl_weight", "search_std"}
-RATIO_SPREAD = "ratio_spread_"  # and then the epoch, from 1
+# --measure adds these, and one RATIO_SPREAD column for each epoch, numbered from 1.
 NOISE = {
     "gradient_variance": "Variance of one game's gradient",
     "gradient_agreement": "Agreement of two halves' gradients",
 }
+RATIO_SPREAD = "ratio_spread_"
+
+MAX_GROUPS = 16  # each group of envs costs a backward pass, and more of them would add little
+SAMPLES_AT_ONCE = 4096
 
 
 def spread_columns(names: Iterable[str]) -> list[str]:
@@ -40,88 +46,111 @@ def spread_columns(names: Iterable[str]) -> list[str]:
 
 
 def own_columns(names: Collection[str]) -> list[str]:
-    """Those that a user's code has added."""
+    """The columns that a user's code has added."""
     ours = {*BUILT_IN, *NOISE, *spread_columns(names)}
     return [name for name in names if name not in ours]
 
 
 def averaged(steps: Iterable[Metrics]) -> Metrics:
-    """Each metric's mean over an update's gradient steps."""
-    columns: dict[str, list[float]] = defaultdict(list)
+    """Each metric's mean over an update's gradient steps. Values of None are left out."""
+    columns: dict[str, list[float]] = {}
     for step in steps:
         for name, value in step.items():
-            columns[name] += [value] * (value is not None)
+            values = columns.setdefault(name, [])
+            if value is not None:
+                values.append(value)
     return {name: fmean(values) if values else None for name, values in columns.items()}
 
 
 def as_columns(metrics: Mapping[str, Any], taken: set[str]) -> Metrics:
-    """Metrics as plain numbers. A name that is `taken` gets own_ before it."""
+    """Turn metrics into plain numbers. A name that we use ourselves gets own_ before it."""
     columns = {}
     for name, value in metrics.items():
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w ./-]{0,59}", name):
             raise RunError(f"a metric's name must be short, plain words, not {name!r}.")
-        if not isinstance(value, int | float | None):
-            try:
-                value = torch.as_tensor(value).detach().float().mean().item()
-            except (TypeError, ValueError, RuntimeError):
-                raise RunError(f"the metric {name} must be a number or a tensor.") from None
-        columns[f"own_{name}" if name in taken else name] = +value if value is not None else None
+        # history.json keeps its format_version beside the columns.
+        is_ours = name in taken or name in (*NOISE, "format_version") or spread_columns([name])
+        columns[f"own_{name}" if is_ours else name] = _as_number(name, value)
     return columns
 
 
-def gradient_noise(estimates: Tensor) -> tuple[float, float | None]:
-    """Of K estimates (K, weights): one's variance, summed over weights, and their agreement.
+def _as_number(name: str, value: Any) -> float | None:
+    if isinstance(value, bool):
+        return int(value)
+    if isinstance(value, int | float | None):
+        return value
+    try:
+        return torch.as_tensor(value).detach().float().mean().item()
+    except (TypeError, ValueError, RuntimeError):
+        raise RunError(f"the metric {name} must be a number or a tensor.") from None
 
-    Agreement is the correlation between the means of two halves of them, E[a.b] / E[a.a]. It is 1
-    if there is no noise, near 0 if there is nothing else, and None if every estimate is 0.
+
+def gradient_noise(estimates: Tensor) -> tuple[float, float | None]:
+    """The variance and the agreement of K independent estimates (K, weights) of one gradient.
+
+    The variance is that of one estimate, summed over the weights. The agreement is the correlation
+    between the means, a and b, of two halves of the estimates: E[a.b] / E[a.a]. It is 1 if there is
+    no noise, near 0 if there is nothing but noise, and None if every estimate is 0.
     """
     estimates = estimates.double()
     variance = estimates.var(0).sum().item()
-    length, noise = estimates.mean(0).square().sum().item(), variance / len(estimates)
-    return variance, (length - noise) / (length + noise) if length + noise else None
-
-
-GROUPS = 16  # of games. Each costs a backward pass, and more would add little
+    squared_length = estimates.mean(0).square().sum().item()
+    noise = variance / len(estimates)  # this is the variance of their mean
+    if squared_length + noise == 0:
+        return variance, None
+    return variance, (squared_length - noise) / (squared_length + noise)
 
 
 class Meter:
+    """Takes the measurements of --measure, before and during each update."""
+
     def __init__(self, policy: Policy) -> None:
-        self.policy, self._metrics = policy, Metrics()
+        self.policy = policy
+        self._metrics: Metrics = {}
         self._batch: Batch | None = None
         self._epochs = 0
 
     def before_learning(self, batch: Batch, num_envs: int) -> None:
-        """Estimates the policy gradient from each group of games by itself."""
-        # An even number, since in self-play two envs are one game.
-        games = 2 * -(-num_envs // (2 * GROUPS)) if num_envs >= 4 else 1
+        """Estimate the policy gradient from each group of envs by itself, and compare them."""
+        # A group's size is even, because in self-play two envs are the two sides of one game.
+        group_size = 2 * math.ceil(num_envs / (2 * MAX_GROUPS)) if num_envs >= 4 else 1
         places = torch.arange(len(batch.actions), device=batch.actions.device).view(-1, num_envs)
+        whole_groups = places.split(group_size, 1)[: num_envs // group_size]
         estimates = []
-        for rows in places.split(games, 1)[: num_envs // games]:
+        for rows in whole_groups:
             samples = batch.take(rows.flatten())
             with torch.enable_grad():
                 objective = (samples.advantages * self._log_probs(samples)).mean()
             estimates.append(flat_gradient(objective, self.policy.actor_parameters()))
         variance, agreement = gradient_noise(torch.stack(estimates).cpu())
-        self._metrics = {"gradient_variance": games * variance, "gradient_agreement": agreement}
-        self._batch, self._epochs = batch, 0
+        variance_of_one_env = group_size * variance
+        self._metrics = {"gradient_variance": variance_of_one_env, "gradient_agreement": agreement}
+        self._batch = batch
+        self._epochs = 0
 
     @torch.no_grad()
     def after_epoch(self) -> None:
-        if (batch := self._batch) is not None:
-            parts = (batch.take(slice(at, at + 4096)) for at in range(0, len(batch.actions), 4096))
-            ratio = torch.cat([(self._log_probs(p) - p.old_log_probs).exp() for p in parts])
-            self._epochs += 1
-            self._metrics[f"{RATIO_SPREAD}{self._epochs}"] = ratio.std(correction=0).item()
+        """Measure the standard deviation of the ratio over the whole rollout."""
+        if self._batch is None:
+            return
+        ratios = []
+        for start in range(0, len(self._batch.actions), SAMPLES_AT_ONCE):
+            samples = self._batch.take(slice(start, start + SAMPLES_AT_ONCE))
+            ratios.append((self._log_probs(samples) - samples.old_log_probs).exp())
+        self._epochs += 1
+        self._metrics[f"{RATIO_SPREAD}{self._epochs}"] = torch.cat(ratios).std(correction=0).item()
 
     def read(self) -> Metrics:
-        """Once an update is over. One that has no epochs counts as a single one."""
-        if not self._epochs:
+        """The measurements of an update that is over. One without epochs counts as one epoch."""
+        if self._epochs == 0:
             self.after_epoch()
         return self._metrics
 
     def _log_probs(self, samples: Batch) -> Tensor:
-        with torch.random.fork_rng(devices=[samples.inputs.device] * samples.inputs.is_cuda):
-            logits, _ = self.policy(samples.inputs)  # a user's network may draw random numbers
+        # A user's network may draw random numbers, and the run must not notice that it has.
+        gpus = [samples.inputs.device] if samples.inputs.is_cuda else []
+        with torch.random.fork_rng(devices=gpus):
+            logits, _ = self.policy(samples.inputs)
         return self.policy.distribution(logits).log_prob(samples.actions)
 
 

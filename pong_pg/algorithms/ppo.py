@@ -1,8 +1,9 @@
 """Proximal policy optimisation (arXiv 1707.06347).
 
-Use each rollout for many steps instead of one. After the first, the samples come from an older
-policy than the one being trained. The ratio of the two corrects for that, and clipping removes the
-reward for straying far from the old one.
+PPO uses each rollout for many gradient steps, and not just one. After the first step, the samples
+come from an older policy than the one that is being trained. Weighting each sample by the ratio of
+its action's new probability to its old one corrects for that. Clipping the ratio removes the reward
+for straying far from the old policy, where the correction is unreliable.
 """
 
 from torch import Tensor
@@ -24,9 +25,9 @@ class PPO(Algorithm, name="ppo"):
     def loss(self, new: Distribution, values: Tensor | None, samples: Batch) -> dict[str, Tensor]:
         """-mean(min(r A, clip(r) A) + entropy_coef H) + value_weight mean((V - return)^2)
 
-        `new` and `values` are what the policy says now about samples that it played earlier. A is
-        their GAE, standardised; a return is the unstandardised GAE plus the value at that time.
-        docs/algorithms.md derives each term, and gives the default coefficients.
+        `new` and `values` (V) are what the policy says now about samples that it played earlier.
+        r is the probability ratio, A the standardised advantage, and H the entropy of `new`.
+        docs/algorithms.md derives each term.
         """
         surrogate = self.surrogate
         ratio = probability_ratio(new.log_prob(samples.actions), samples.old_log_probs)  # new / old
@@ -36,7 +37,7 @@ class PPO(Algorithm, name="ppo"):
             objective = surrogate.objective(ratio, new, samples)
         entropy = surrogate.entropy(new, samples)  # new.entropy(), unless --regulariser is given
         policy_loss = -surrogate.mean(objective + surrogate.entropy_coef * entropy)
-        if values is None:  # there is no critic, or it has a trunk and steps of its own
+        if values is None:  # there is no critic, or it is separate and is fitted afterwards
             return {"loss": policy_loss, "policy_loss": policy_loss}
         value_loss = mse_loss(values, samples.returns)
         loss = policy_loss + self.optimisation.value_weight * value_loss
@@ -55,8 +56,9 @@ class PPO(Algorithm, name="ppo"):
             if options.stop_kl and steps and self.distance(new, samples)["kl"] > options.stop_kl:
                 break
             losses = self.loss(new, values, samples)
-            norm = self.optimiser.step(losses.pop("loss"), learning_rate)
-            steps.append({name: loss.item() for name, loss in losses.items()} | {"grad_norm": norm})
+            grad_norm = self.optimiser.step(losses.pop("loss"), learning_rate)
+            logged = {name: loss.item() for name, loss in losses.items()}
+            steps.append(logged | {"grad_norm": grad_norm})
 
         metrics = averaged(steps) | self.distance_moved(batch)
         if policy.critic == "separate":

@@ -1,7 +1,8 @@
 """REINFORCE (Williams, 1992), with an entropy bonus.
 
-Make each action likelier in proportion to the reward that followed it. There is no critic: the
-baseline is what the other envs got from the same step onwards. A rollout is used for one step.
+It makes each action likelier in proportion to the reward that followed it. There is no critic. The
+baseline that is subtracted from that reward is what the envs got, on average, from the same step
+onwards. The policy takes one gradient step for each rollout.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ class Reinforce(Algorithm, name="reinforce"):
         policy, optimisation = self.policy, self.optimisation
         batch = self.credit.batch(rollout, policy.distribution)
         logits, _ = policy(batch.inputs)
-        loss = -self.surrogate(policy.distribution(logits), batch)  # `logprob`, plus the entropy
+        loss = -self.surrogate(policy.distribution(logits), batch)  # A log p, plus the entropy
         norm = self.optimiser.step(loss, optimisation.scheduled(optimisation.lr, progress))
         return {"policy_loss": loss.item(), "grad_norm": norm} | self.distance_moved(batch)
 

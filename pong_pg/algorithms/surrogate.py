@@ -1,6 +1,7 @@
-"""The surrogate that an update maximises: mean(objective + entropy_coef * entropy).
+"""The surrogate: what an update maximises, as a stand-in for the score.
 
-Each of the three can be swapped by a setting, and the objective for a user's own function.
+It is mean(objective + entropy_coef * entropy). A setting can replace each of the objective, the
+entropy and the mean, and the objective may be a user's own function.
 """
 
 from typing import Any
@@ -16,6 +17,7 @@ from pong_pg.maths.schedules import Progress, scheduled
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.networks.policy import Policy
 from pong_pg.recipes import NAMED_SURROGATES
+from pong_pg.rollouts.credit import note_own_value
 from pong_pg.rollouts.rollout import Batch
 from pong_pg.settings.declared import SurrogateOptions
 from pong_pg.settings.values import Settings
@@ -23,13 +25,14 @@ from pong_pg.support.errors import InputError, RunError, first_line, unknown
 from pong_pg.usercode.loading import Function, UserCode
 from pong_pg.usercode.references import is_reference
 
-# These exist to be compared with, so every mention says what is wrong with them.
+# These are flawed on purpose, to be compared with. Whatever uses one says what is wrong with it.
 FLAWS = {
     "ratio-first": "it takes the minimum before multiplying by the advantage, so for a negative "
     "advantage it clips the wrong side",
-    "taken-entropy": "its bonus is -p log p of the taken action only, summed over games, which is "
-    "not the entropy and grows with the number of games",
+    "taken-entropy": "its bonus is -p log p of the taken action only, summed over envs, which is "
+    "not the entropy and grows with the number of envs",
 }
+CLIP_RANGE_NAMES = ("eps", "clip", "clip_eps", "clip_epsilon", "clip_range", "clip_coef")
 
 
 def flaws_of(settings: Settings) -> list[str]:
@@ -43,42 +46,46 @@ class Surrogate:
     def __init__(
         self, options: SurrogateOptions, policy: Policy, shape: tuple[int, int], discount: float
     ) -> None:
-        self.options, self.policy, self.discount = options, policy, discount
+        self.options = options
+        self.policy = policy
+        self.discount = discount
         self.rollout_steps, self.num_envs = shape
         name = options.objective
         if not is_reference(name) and name not in OBJECTIVES:
             raise unknown("surrogate", name, [*OBJECTIVES, *NAMED_SURROGATES])
-        given = options.surrogate_options, "--surrogate-options"
-        self.function = Function(name, OBJECTIVES, *given, load=self.load)
-        self.inputs, self.kl_weight = self.find_inputs(), options.kl_weight
+        self.function = Function(
+            name, OBJECTIVES, options.surrogate_options, "--surrogate-options", load=self.load
+        )
+        self.inputs = self.find_inputs()
+        self.kl_weight = options.kl_weight
         self.is_clip = name == "clip" and not options.surrogate_options
         self.schedule(Progress(0, 0.0))
 
     def __call__(self, new: Distribution, samples: Batch) -> Tensor:
-        """`new` is the distribution that the policy now gives for these samples."""
+        """The surrogate's value. `new` is what the policy now says about these samples."""
         log_prob = new.log_prob(samples.actions)
         objective = self.objective(probability_ratio(log_prob, samples.old_log_probs), new, samples)
         return self.mean(objective + self.entropy_coef * self.entropy(new, samples))
 
     def objective(self, ratio: Tensor, new: Distribution, samples: Batch) -> Tensor:
-        """(B,), from the function that --surrogate names, given the inputs that it asks for."""
-        old = type(new)(samples.old_logits) if {"kl", "old_distribution"} & {*self.inputs} else None
-        available = {
+        """Call the function that --surrogate names, with the inputs that it asks for: (B,)."""
+        available: dict[str, Any] = {
             "ratio": ratio,
             "old_log_prob": samples.old_log_probs,
             "advantage": samples.advantages,
             "action": samples.actions,
             "distribution": new,
-            "old_distribution": old,
             "epsilon": self.epsilon,
             "kl_weight": self.kl_weight,
             "progress": self.progress,
         }
-        # These three take time, so they are worked out only for a function that wants them.
+        # These take time, so they are worked out only for a function that wants them.
         if "log_prob" in self.inputs:
             available["log_prob"] = new.log_prob(samples.actions)
-        if "kl" in self.inputs and old is not None:
-            available["kl"] = old.kl(new)
+        if "old_distribution" in self.inputs:
+            available["old_distribution"] = type(new)(samples.old_logits)
+        if "kl" in self.inputs:
+            available["kl"] = type(new)(samples.old_logits).kl(new)
         if "entropy" in self.inputs:
             available["entropy"] = new.entropy()
         result = self.call(**{name: available[name] for name in self.inputs})
@@ -100,14 +107,20 @@ class Surrogate:
         return torch.zeros_like(samples.advantages)
 
     def mean(self, terms: Tensor) -> Tensor:
-        return terms.mean() * (self.rollout_steps if self.options.reduction == "sum" else 1)
+        """The mean of the samples' terms. With --reduction sum, they add up over time."""
+        if self.options.reduction == "sum":
+            return terms.mean() * self.rollout_steps
+        return terms.mean()
 
     def schedule(self, progress: Progress) -> None:
         """Set the coefficients for the coming update."""
-        own, now = self.options, progress
-        self.progress, self.reported = now.fraction, list[Metrics]()
-        self.epsilon = scheduled(own.clip, own.clip_schedule, own.clip_decay, now)
-        self.entropy_coef = scheduled(own.entropy, own.entropy_schedule, own.entropy_decay, now)
+        options = self.options
+        self.progress = progress.fraction
+        self.epsilon = scheduled(options.clip, options.clip_schedule, options.clip_decay, progress)
+        self.entropy_coef = scheduled(
+            options.entropy, options.entropy_schedule, options.entropy_decay, progress
+        )
+        self.reported: list[Metrics] = []  # what a user's function logs during the update
 
     def adapt(self, kl: float) -> dict[str, float]:
         """Tell a KL penalty how far an update went. Returns its next coefficient, as a metric."""
@@ -124,12 +137,12 @@ class Surrogate:
         return self.function.inputs(INPUTS)
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
-        """The function returns its objective, or that and a dict of metrics."""
+        """Call the function. It returns its objective, or else that and a dict of metrics."""
         with self.function.running():
             result = self.function.bound(*arguments, **keywords)
             if isinstance(result, tuple):
                 result, metrics = result
-                if torch.is_grad_enabled():  # and not in a line search
+                if torch.is_grad_enabled():  # it is not during TRPO's line search
                     self.reported.append(as_columns(metrics, BUILT_IN))
             if isinstance(result, Tensor) and torch.is_grad_enabled() and not result.requires_grad:
                 raise ValueError("its result has no gradient: it is cut off from the policy")
@@ -137,17 +150,28 @@ class Surrogate:
 
     def try_out(self) -> None:
         """Call a user's function on made-up samples, so that a mistake shows before any work."""
-        policy, count = self.policy, 4 * self.num_envs
+        policy = self.policy
+        count = 4 * self.num_envs
         inputs = policy.blank_input().repeat_interleave(count, 0)
         logits, _ = policy(inputs)
-        new, old = policy.distribution(logits), logits.detach()
-        actions = torch.from_numpy(new.choose(old.cpu().numpy(), np.random.default_rng(0)))
-        actions, returns = actions.to(old.device), torch.linspace(-1, 1, count, device=old.device)
-        old_log_probs = new.log_prob(actions).detach()
-        samples = Batch(inputs, actions, old, old_log_probs, returns, returns, returns.round())
+        new = policy.distribution(logits)
+        chosen = new.choose(logits.detach().cpu().numpy(), np.random.default_rng(0))
+        actions = torch.from_numpy(chosen).to(logits.device)
+        returns = torch.linspace(-1, 1, count, device=logits.device)
+        samples = Batch(
+            inputs=inputs,
+            actions=actions,
+            old_logits=logits.detach(),
+            old_log_probs=new.log_prob(actions).detach(),
+            advantages=returns,
+            returns=returns,
+            rewards=returns.round(),
+        )
         try:
             flat_gradient(self(new, samples), policy.actor_parameters())
         except RunError as error:
             raise InputError(str(error)) from error
         except (RuntimeError, TypeError) as error:  # an operation in place, or a bad option
             raise InputError(f"{self.options.objective} failed with {first_line(error)}") from error
+        if self.inputs:  # a function in the course's signature has none, and does get --clip
+            note_own_value(self.function, "epsilon", "--clip", CLIP_RANGE_NAMES)

@@ -1,8 +1,9 @@
 """Trust region policy optimisation (arXiv 1502.05477).
 
-Take the best step that changes the policy's action distributions by no more than a fixed KL. Near
-the old policy the objective is linear, g.x, and the KL quadratic, x.Fx / 2, so that step points
-along F^-1 g. A line search then checks the real objective and the real KL.
+TRPO takes the best step that changes the policy's action probabilities by no more than a fixed KL
+divergence. For a small step x, the objective grows by about g.x, where g is its gradient. The KL is
+about x.Fx / 2, where F, the Fisher matrix, holds the KL's second derivatives. The best step then
+points along F^-1 g. A line search shortens it until the real objective and the real KL are right.
 """
 
 import math
@@ -27,10 +28,12 @@ class TRPO(Algorithm, name="trpo"):
 
     def update(self, rollout: Rollout, progress: Progress) -> Metrics:
         batch = self.credit.batch(rollout, self.policy.distribution)
-        # The region is this algorithm's learning rate, so it follows that schedule.
+        # The region's size plays the part of a learning rate, so it follows that schedule.
         max_kl = self.optimisation.scheduled(self.options.max_kl, progress)
         metrics = self.step_policy(batch, max_kl)
-        return metrics | ({} if self.policy.critic == "none" else self.fit_critic(batch, progress))
+        if self.policy.critic != "none":
+            metrics |= self.fit_critic(batch, progress)
+        return metrics
 
     def step_policy(self, batch: Batch, max_kl: float) -> Metrics:
         policy, distribution, options = self.policy, self.policy.distribution, self.options
@@ -39,6 +42,7 @@ class TRPO(Algorithm, name="trpo"):
         before = self.surrogate(distribution(policy(batch.inputs)[0]), batch)
         gradient, norm = checked_gradient(before, actor)
 
+        # Solve F x = g, with F estimated from a few samples, and scale x to the limit on the KL.
         few = torch.from_numpy(self.rng.permutation(len(batch.actions))[:: options.fisher_stride])
         logits, _ = policy(batch.inputs[few])
         kl = distribution(logits.detach()).kl(distribution(logits))
@@ -47,6 +51,7 @@ class TRPO(Algorithm, name="trpo"):
         curvature = (direction @ fisher(direction)).item()
         full_step = direction * (math.sqrt(2 * max_kl / curvature) if curvature > 0 else 0)
 
+        # Try ever smaller fractions of that step, and keep the first that is acceptable.
         moved: Metrics = {}
 
         @torch.no_grad()
@@ -58,7 +63,7 @@ class TRPO(Algorithm, name="trpo"):
 
         expected = (gradient @ full_step).item()
         fraction = line_search(try_fraction, expected, max_kl, options.line_search_steps)
-        if fraction == 0:
+        if fraction == 0:  # none was acceptable
             vector_to_parameters(start, actor)
             moved = dict.fromkeys(moved, 0.0)
         outcome = {"step_accepted": int(fraction > 0), "step_fraction": fraction}

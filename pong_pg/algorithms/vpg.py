@@ -1,8 +1,8 @@
 """Vanilla policy gradient: REINFORCE with a learned baseline.
 
-A critic predicts the return, and GAE credits each action with how much better things went than
-predicted. The critic also stands in for the future that a short rollout cuts off. The policy still
-takes one step a rollout.
+A critic learns to predict the return from each state. An action's advantage is then how much better
+things went than predicted. The critic also estimates the rewards that a short rollout cuts off. As
+in REINFORCE, the policy takes one gradient step for each rollout.
 """
 
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ class VPG(Algorithm, name="vpg"):
         logits, values = policy(batch.inputs)
         loss = -self.surrogate(policy.distribution(logits), batch)  # A log p, plus the entropy
         metrics = {"policy_loss": loss.item()}
-        if values is None:  # the critic has a trunk of its own
+        if values is None:  # the critic has a network of its own
             metrics |= self.fit_critic(batch, progress)
-        else:  # one trunk serves both, so one step trains both
+        else:  # one network serves both, so one step trains both
             value_loss = mse_loss(values, batch.returns)
             loss = loss + optimisation.value_weight * value_loss
             metrics["value_loss"] = value_loss.item()

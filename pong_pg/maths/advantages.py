@@ -1,12 +1,14 @@
 """Returns and advantages. Every tensor, in and out, is (T steps, N envs).
 
-Advantage estimators that need no critic.
+A return, G, is the sum of the discounted rewards, R, from some step on. An advantage says how much
+better than expected an action turned out.
 
-An estimator asks for what it needs by the names of its parameters, and returns (T, N):
+The estimators in `CREDITS` need no critic. Like a user's own --credit function, each one asks for
+what it needs by the names of its parameters:
 
     rewards      (T, N)
-    values       (T, N), of each step's state; 0 without a critic
-    next_values  (T, N), of the state that each step led to
+    values       (T, N), the critic's value of each step's state; 0 without a critic
+    next_values  (T, N), the same for the state that each step led to
     continues    (T, N), 0 on a step where credit stops, and 1 elsewhere
     truncated    (T, N), 1 where it stops only for a time limit, so that `next_values` still holds
     discount, gae_lambda   floats
@@ -17,11 +19,23 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+CREDIT_INPUTS = (
+    "rewards",
+    "values",
+    "next_values",
+    "continues",
+    "truncated",
+    "discount",
+    "gae_lambda",
+)
+
 
 def discounted_sum(terms: Tensor, carry: Tensor) -> Tensor:
     """x[t] = terms[t] + carry[t] x[t + 1], from the last step backwards. All (T, N)."""
-    sums, factors = terms.detach().cpu().numpy().copy(), carry.cpu().numpy()
-    for t in reversed(range(len(sums) - 1)):  # in NumPy, whose calls are several times cheaper
+    # This loop is in NumPy, whose calls are several times cheaper than torch's.
+    sums = terms.detach().cpu().numpy().copy()
+    factors = carry.cpu().numpy()
+    for t in reversed(range(len(sums) - 1)):
         sums[t] += factors[t] * sums[t + 1]
     return torch.from_numpy(sums).to(terms.device)
 
@@ -57,7 +71,11 @@ def gae(
 
 
 def normalise(advantages: Tensor, how: str) -> Tensor:
-    """(T, N) to (T, N): centred, and perhaps scaled, across envs at each step or over all."""
+    """Shift advantages (T, N) to a mean of 0, and scale them to a standard deviation of 1.
+
+    "per-step" does that over the envs at each step, and "global-z" over the whole rollout.
+    "global-mean" only shifts them, and "none" leaves them alone.
+    """
     if how == "none":
         return advantages
     axes = (1,) if how == "per-step" else (0, 1)
@@ -70,20 +88,12 @@ def normalise(advantages: Tensor, how: str) -> Tensor:
 
 
 def explained_variance(values: Tensor, returns: Tensor) -> float | None:
-    """Of two (T, N): 1 for a perfect critic, 0 for a constant one; None if returns do not vary."""
+    """The share of the returns' variance that the critic's values predict. Both are (T, N).
+
+    It is 1 for a perfect critic, 0 for a constant one, and None if the returns do not vary.
+    """
     variance = returns.var(correction=0).item()
     return 1 - (returns - values).var(correction=0).item() / variance if variance > 0 else None
-
-
-CREDIT_INPUTS = (
-    "rewards",
-    "values",
-    "next_values",
-    "continues",
-    "truncated",
-    "discount",
-    "gae_lambda",
-)
 
 
 def total(rewards: Tensor, continues: Tensor) -> Tensor:
@@ -104,6 +114,4 @@ def grpo(rewards: Tensor, continues: Tensor) -> Tensor:
     return (returns - returns.mean(1, keepdim=True)) / (returns.std(1, keepdim=True) + 1e-4)
 
 
-CREDITS: dict[str, Callable[..., Tensor]] = {
-    function.__name__: function for function in (total, rloo, grpo)
-}
+CREDITS: dict[str, Callable[..., Tensor]] = {"total": total, "rloo": rloo, "grpo": grpo}

@@ -1,7 +1,13 @@
-"""Action distributions, built from a network's output, which is called its logits.
+"""Distributions over actions. Each is made from a network's output, which is called its logits.
 
-B is any shape of batch, and each method gives (B,). `kl` is sum p log(p / p_other), and
-`cross_entropy` is -sum p log p_other. `choose` samples; without an RNG, it takes the likeliest.
+B stands for any shape of batch, and these methods give one number for each sample, (B,):
+
+    log_prob(actions)     log p(action)
+    entropy()             -sum p log p, which is larger the more random the policy is
+    cross_entropy(other)  -sum p log p_other
+    kl(other)             sum p log(p / p_other), the KL divergence: 0 if the two are equal
+
+`choose` samples actions. Without a random generator, it takes the likeliest ones.
 """
 
 import math
@@ -12,11 +18,15 @@ from torch import Tensor
 
 
 class Categorical:
-    """One of k actions (B,), from logits (B, k). Only log-probabilities are used: no log of 0."""
+    """One of k actions, whose probabilities are the softmax of the logits (B, k).
+
+    It works with log-probabilities throughout, so it never takes the log of 0.
+    """
 
     def __init__(self, logits: Tensor) -> None:
+        self.logits = logits
         # With the actions outermost in memory, torch works on many samples at once.
-        self.logits, self.log_probs = logits, logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
+        self.log_probs = logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
 
     @property
     def probs(self) -> Tensor:
@@ -37,15 +47,18 @@ class Categorical:
 
     @staticmethod
     def choose(logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        noisy = logits if rng is None else logits + rng.gumbel(size=logits.shape)
-        return noisy.argmax(-1)  # the Gumbel-max trick
+        if rng is None:
+            return logits.argmax(-1)
+        # With Gumbel noise added, each logit is the largest with just its softmax probability.
+        return (logits + rng.gumbel(size=logits.shape)).argmax(-1)
 
 
 class Gaussian:
     """d independent numbers (B, d), from their means and log standard deviations (B, 2d)."""
 
     def __init__(self, logits: Tensor) -> None:
-        self.logits, (self.mean, self.log_std) = logits, logits.chunk(2, -1)
+        self.logits = logits
+        self.mean, self.log_std = logits.chunk(2, -1)
 
     @property
     def std(self) -> Tensor:

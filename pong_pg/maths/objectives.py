@@ -6,7 +6,7 @@ An objective is a pure function that asks for what it needs by the names of its 
     log_prob      new log-probability of the taken action, (B,)
     old_log_prob  the same under the policy that acted, (B,), without gradient
     advantage     how much better than expected the action turned out, (B,), without gradient
-    kl            KL(old, new) of the whole action distribution, (B,)
+    kl            KL(old, new), which is how far all the actions' probabilities have moved, (B,)
     entropy       entropy of the new distribution, (B,)
     epsilon       the clip range now in force (--clip), a float
     kl_weight     the KL penalty's coefficient now in force (--kl-weight), a float
@@ -14,8 +14,9 @@ An objective is a pure function that asks for what it needs by the names of its 
     action        the taken action, (B,) or (B, d)
     progress      how far the run has come, from 0 to just under 1
 
-At ratio 1 every objective has REINFORCE's gradient. They differ in what they do further away. The
-first line of each docstring is what `train.py --list-surrogates` shows.
+In the formulas, r is the ratio, A the advantage, p the new probability and eps epsilon. At ratio 1
+every objective has REINFORCE's gradient. They differ in what they do further away. The first line
+of each docstring is what `train.py --list-surrogates` shows.
 """
 
 import inspect
@@ -71,7 +72,8 @@ def kl_penalty(ratio: Tensor, advantage: Tensor, kl: Tensor, kl_weight: float) -
 def dual_clip(ratio: Tensor, advantage: Tensor, epsilon: float, c: float = 3.0) -> Tensor:
     """clip, but at least c A where A < 0, with c = 3
 
-    arXiv 1912.09729. Bounds the one case in which `clip` is unbounded.
+    Dual-clip PPO (arXiv 1912.09729). `clip` falls without limit if a bad action has become much
+    likelier, and this puts a floor under that case.
     """
     clipped = torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
     return torch.where(advantage < 0, torch.maximum(clipped, c * advantage), clipped)
@@ -80,7 +82,7 @@ def dual_clip(ratio: Tensor, advantage: Tensor, epsilon: float, c: float = 3.0) 
 def spo(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     """r A - |A| (r - 1)^2 / (2 eps)
 
-    Simple Policy Optimization (arXiv 2401.16025). Peaks at the edge of the clip range, so a
+    Simple Policy Optimization (arXiv 2401.16025). It peaks at the edge of the clip range, so a
     ratio that overshoots is pulled back.
     """
     return ratio * advantage - advantage.abs() * (ratio - 1) ** 2 / (2 * epsilon)
@@ -95,26 +97,28 @@ def clip_higher(ratio: Tensor, advantage: Tensor, epsilon: float, upper: float =
 
 
 def cispo(ratio: Tensor, log_prob: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
-    """clip(r, 1 - eps, 1 + eps) A log p, with no gradient through r
+    """min(r, 1 + eps) A log p, with no gradient through r
 
-    arXiv 2506.13585. It bounds each sample's weight, but never drops a sample.
+    CISPO (arXiv 2506.13585). It caps each sample's weight, but never drops a sample as `clip` does.
     """
-    return ratio.detach().clamp(1 - epsilon, 1 + epsilon) * advantage * log_prob
+    return ratio.detach().clamp(max=1 + epsilon) * advantage * log_prob
 
 
 def sapo(ratio: Tensor, advantage: Tensor, tau: float = 1.0, tau_negative: float = 1.05) -> Tensor:
     """(4 / tau) sigmoid(tau (r - 1)) A, with tau = 1, or 1.05 where A < 0
 
-    arXiv 2511.20347. A smooth gate in place of the clip's hard edge.
+    SAPO (arXiv 2511.20347). Its slope fades smoothly as the ratio leaves 1, where that of `clip`
+    stops at once.
     """
     steepness = torch.where(advantage > 0, tau, tau_negative)
     return 4 / steepness * torch.sigmoid(steepness * (ratio - 1)) * advantage
 
 
-def rollback(ratio: Tensor, advantage: Tensor, epsilon: float, alpha: float = 0.3) -> Tensor:
-    """clip, with a slope of -alpha in place of its flat part, and alpha = 0.3
+def rollback(ratio: Tensor, advantage: Tensor, epsilon: float, alpha: float = 0.01) -> Tensor:
+    """clip, with a slope of -alpha in place of its flat part, and alpha = 0.01
 
-    Truly PPO (arXiv 1903.07940). A ratio that has left the range is pushed back, not just left.
+    Truly PPO (arXiv 1903.07940). A ratio that has left the range is pushed back towards it. The
+    slope is its authors' for Atari games; on MuJoCo's robots they use 0.3.
     """
     clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
     return torch.minimum(ratio * advantage, (clipped - alpha * (ratio - clipped)) * advantage)
@@ -134,7 +138,8 @@ def truly(
 def discovered(ratio: Tensor, advantage: Tensor, alpha: float = 2, beta: float = 0.6) -> Tensor:
     """r A - relu(x - c tanh(x / c)); x = (r - 1) A and c = 2, or A log r and 0.6 where A < 0
 
-    Discovered Policy Optimisation (arXiv 2210.05639): a closed form of a meta-learned objective.
+    Discovered Policy Optimisation (arXiv 2210.05639). Its authors let a search learn an
+    objective, and this formula approximates what it found.
     """
     x = advantage * torch.where(advantage >= 0, ratio - 1, ratio.clamp(min=1e-12).log())
     c = torch.where(advantage >= 0, alpha, beta)
@@ -158,7 +163,7 @@ def mdpo(
 def ratio_first(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     """A min(r, clip(r, 1 - eps, 1 + eps))
 
-    A common slip, kept to be compared with: the minimum comes before the product.
+    This is a common mistake, kept to be compared with. It takes the minimum before the product.
     """
     return advantage * torch.minimum(ratio, ratio.clamp(1 - epsilon, 1 + epsilon))
 
@@ -182,12 +187,17 @@ OBJECTIVES: dict[str, Callable[..., Tensor]] = {
 
 
 def limits_the_ratio(name: str) -> bool:
-    """Whether an objective of ours is more than an advantage times one other term."""
+    """Whether this is one of our objectives that acts only once the ratio has left 1.
+
+    Those are all that need more than two inputs.
+    """
     return name in OBJECTIVES and len(inspect.signature(OBJECTIVES[name]).parameters) > 2
 
 
 def adapt_kl_weight(weight: float, kl: float, target: float) -> float:
-    """The PPO paper's rule: halve or double it when an update's KL is far from the target."""
+    """The PPO paper's rule: halve or double the penalty if an update's KL is far off target."""
     if kl < target / 1.5:
         return max(weight / 2, 1e-6)  # from 0, doubling would never recover
-    return min(weight * 2, 1e6) if kl > target * 1.5 else weight
+    if kl > target * 1.5:
+        return min(weight * 2, 1e6)
+    return weight

@@ -10,12 +10,15 @@ class Progress(NamedTuple):
 
     updates: int
     fraction: float
+    """The share of the run that is done, from 0 to just under 1."""
     share: float = 0.0
     """What this rollout adds to `fraction`."""
 
 
 def scheduled(start: float, schedule: str, decay: float, progress: Progress) -> float:
-    """`linear` falls to 0 at the end of the run; `exponential` is times `decay` each update."""
-    if schedule == "linear":
+    """The present value of a setting that began the run at `start`."""
+    if schedule == "linear":  # it reaches 0 at the end of the run
         return start * (1 - progress.fraction)
-    return start * decay**progress.updates if schedule == "exponential" else start
+    if schedule == "exponential":
+        return start * decay**progress.updates
+    return start

@@ -1,4 +1,4 @@
-"""The three pieces of a TRPO step (arXiv 1502.05477), on flat vectors (P parameters,)."""
+"""The pieces of a TRPO step (arXiv 1502.05477). All P weights of a policy are one vector, (P,)."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,19 +12,23 @@ ACCEPTABLE_SHARE = 0.1
 
 
 def flat_gradient(output: Tensor, parameters: Sequence[Tensor], **options: Any) -> Tensor:
-    """(P,): the gradient of a scalar."""
+    """The gradient of the single number `output`, as one vector (P,)."""
     gradients = torch.autograd.grad(output, parameters, materialize_grads=True, **options)
     return torch.cat([gradient.reshape(-1) for gradient in gradients])
 
 
 def fisher_product(kl: Tensor, parameters: Sequence[Tensor], damping: float) -> Operator:
-    """v (P,) to (F + damping I) v. F, the Hessian of the scalar KL, is never formed."""
+    """Make the function that takes v (P,) to (F + damping I) v.
+
+    F, the Fisher matrix, holds the second derivatives of the mean KL. It has P x P entries, so it
+    is never formed: F v is the gradient of (the KL's gradient . v).
+    """
     slope = flat_gradient(kl, parameters, create_graph=True)
     return lambda v: flat_gradient(slope @ v, parameters, retain_graph=True) + damping * v
 
 
 def conjugate_gradient(product: Operator, target: Tensor, iterations: int) -> Tensor:
-    """x (P,) with M x near `target`, for a positive definite M known only by its products."""
+    """Solve M x = target approximately. M is positive definite, and `product(v)` gives M v."""
     solution = torch.zeros_like(target)
     residual = direction = target
     error = residual @ residual
@@ -38,7 +42,8 @@ def conjugate_gradient(product: Operator, target: Tensor, iterations: int) -> Te
             break
         solution = solution + error / curvature * direction
         residual = residual - error / curvature * image
-        error, previous_error = residual @ residual, error
+        previous_error = error
+        error = residual @ residual
         direction = residual + error / previous_error * direction
     return solution
 
@@ -50,7 +55,11 @@ def line_search(
     attempts: int,
     shrink: float = 0.7,
 ) -> float:
-    """The first of 1, shrink, shrink^2, ... whose (improvement, KL) is acceptable; else 0."""
+    """Find the first acceptable fraction of a step among 1, shrink, shrink^2, ...; or else 0.
+
+    `try_fraction` gives the objective's improvement and the KL. `expected` is the improvement that
+    the gradient predicts for the whole step.
+    """
     for attempt in range(attempts):
         fraction = shrink**attempt
         improvement, kl = try_fraction(fraction)

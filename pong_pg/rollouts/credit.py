@@ -1,6 +1,12 @@
-"""Credit assignment: from a rollout's rewards to each action's advantage."""
+"""Credit assignment: from a rollout's rewards to each action's advantage.
 
+An advantage says how much better than expected an action turned out.
+"""
+
+import logging
+from collections.abc import Collection
 from functools import cached_property
+from types import FunctionType
 
 import torch
 from torch import Tensor
@@ -12,7 +18,10 @@ from pong_pg.settings.declared import CreditOptions
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import Function
 
+log = logging.getLogger(__name__)
 NAMES = ("gae", "future", "from-start", *CREDITS)
+DISCOUNT_NAMES = ("gamma", "discount_rate", "discount_factor")
+LAMBDA_NAMES = ("lam", "lambda_", "lambd", "lmbda", "gae_lam")
 
 
 class Credit(CreditOptions):
@@ -32,49 +41,80 @@ class Credit(CreditOptions):
         return Batch(*(column.flatten(0, 1) for column in table))
 
     def advantages(self, rollout: Rollout) -> Tensor:
-        """(T, N). A critic learns from these, even where another estimator guides the policy."""
+        """The advantages (T, N) by gae, future or from-start.
+
+        If --credit names any other function, these are GAE's, and only the critic learns from them.
+        """
         rewards, values, truncated = rollout.rewards, rollout.values, rollout.truncated
         ends = self._ends(rollout)
         if self.credit == "from-start":
             return returns_from_start(rewards, ends | truncated, self.discount)
-        lam = 1.0 if self.credit == "future" else self.gae_lambda  # GAE(1) is return minus value
+        # With a lambda of 1, GAE is just the future return minus the critic's value.
+        lam = 1.0 if self.credit == "future" else self.gae_lambda
         return gae(rewards, values, rollout.next_values, ends, truncated, self.discount, lam)
 
     @cached_property
     def function(self) -> Function | None:
+        """The function that --credit names, unless `advantages` already covers that name."""
         if self.credit in NAMES and self.credit not in CREDITS:
             return None
         return Function(self.credit, CREDITS, self.credit_options, "--credit-options")
 
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Tensor:
+        """Call `function` with the inputs that it asks for, and return its advantages (T, N)."""
         assert self.function
         ends, rewards = self._ends(rollout), rollout.rewards
-        available = dict(discount=self.discount, gae_lambda=self.gae_lambda) | {
-            "rewards": rewards.clone(),  # copies, so that it may work in place
+        available = {
+            "rewards": rewards.clone(),  # it gets copies, so that it may change them in place
             "values": rollout.values.clone(),
             "next_values": rollout.next_values.clone(),
             "continues": (~(ends | rollout.truncated)).float(),
             "truncated": (rollout.truncated & ~ends).float(),
+            "discount": self.discount,
+            "gae_lambda": self.gae_lambda,
         }
         with self.function.running():
-            result = self.function.bound(
-                **{n: available[n] for n in self.function.inputs(CREDIT_INPUTS)}
-            )
-            advantages = torch.as_tensor(result).to(rewards)
+            inputs = {name: available[name] for name in self.function.inputs(CREDIT_INPUTS)}
+            advantages = torch.as_tensor(self.function.bound(**inputs)).to(rewards)
         if advantages.shape != rewards.shape:
             shapes = f"{tuple(rewards.shape)}, not {tuple(advantages.shape)}"
             raise RunError(f"{self.function.name} must return advantages (T, N): {shapes}.")
         return advantages
 
     def try_out(self, steps: int, num_envs: int, device: torch.device) -> None:
-        """On a made-up rollout, so that a mistake shows before any work."""
+        """Call `function` on a made-up rollout, so that a mistake shows before any work."""
+        assert self.function
         ones = torch.ones(steps, num_envs, device=device)
         never = ones < 0
         try:
             self.estimate(Rollout(ones, ones, ones, ones, ones, never, never, never, ones, ones))
         except RunError as error:
             raise InputError(str(error)) from error
+        note_own_value(self.function, "discount", "--discount", DISCOUNT_NAMES)
+        note_own_value(self.function, "gae_lambda", "--gae-lambda", LAMBDA_NAMES)
 
     def _ends(self, rollout: Rollout) -> Tensor:
+        """Where credit stops for good: later rewards owe nothing to earlier actions."""
         return rollout.terminated | rollout.points if self.cut_at_points else rollout.terminated
+
+
+def note_own_value(function: Function, ours: str, flag: str, other_names: Collection[str]) -> None:
+    """Warn if a function has its own number, such as gamma, where it could ask for `ours`."""
+    if ours in function.parameters:
+        return
+    names = list(function.parameters)
+    body = function.bound.func
+    if isinstance(body, FunctionType):
+        names += body.__code__.co_varnames
+        names += [name for name in body.__code__.co_names if name in body.__globals__]
+    theirs = [name for name in names if name.lower() in other_names]
+    if theirs and theirs[0] not in function.bound.keywords:
+        log.warning(
+            "Note: %s has its own %s, so %s does not reach it. If it should, use a parameter "
+            "named %s instead.",
+            function.name,
+            theirs[0],
+            flag,
+            ours,
+        )

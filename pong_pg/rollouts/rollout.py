@@ -1,5 +1,6 @@
 """Experience: as it was played, and as the samples that an update learns from."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -9,26 +10,29 @@ from torch import Tensor
 
 
 class Rollout(NamedTuple):
-    """T steps of N envs. Every tensor begins (T, N)."""
+    """What happened in T steps of N envs. Every tensor's shape begins (T, N)."""
 
     inputs: Tensor
+    """The observations, in the form that the network reads."""
     actions: Tensor
     logits: Tensor
     rewards: Tensor
-    """As the learner sees them: see the setting `rewards`."""
+    """The rewards to learn from, after --rewards has changed their scale."""
     game_rewards: Tensor
     terminated: Tensor
+    """The episode came to its real end on this step."""
     truncated: Tensor
+    """A time limit cut the episode short on this step."""
     points: Tensor
     """A point of Pong ended here, or a life in another Atari game."""
     values: Tensor
-    """0 without a critic."""
+    """The critic's prediction of the return from each state; 0 if there is no critic."""
     next_values: Tensor
-    """Of the state that each step led to, even where the episode then restarted."""
+    """The same for the state that each step led to, even if the episode then restarted."""
 
 
 class Batch(NamedTuple):
-    """Samples in any order. Every tensor begins (B,). Old is the policy that played them."""
+    """B samples, in any order. "Old" means by the policy that played them."""
 
     inputs: Tensor
     actions: Tensor
@@ -36,7 +40,7 @@ class Batch(NamedTuple):
     old_log_probs: Tensor
     advantages: Tensor
     returns: Tensor
-    """The critic's target."""
+    """What the critic should have predicted."""
     rewards: Tensor
 
     def take(self, rows: Tensor | slice) -> "Batch":
@@ -52,13 +56,16 @@ class Batch(NamedTuple):
         rng: np.random.Generator,
         after_epoch: Callable[[], None] = lambda: None,
     ) -> Iterator["Batch"]:
-        """Every sample once an epoch, in a new order each time. Size 0 is all of them, in order."""
+        """Yield every sample once in each epoch, in shuffled parts of at most `size`.
+
+        A size of 0, or one that holds them all, yields the whole batch, in order.
+        """
         count = len(self.actions)
         for _ in range(epochs):
             if size == 0 or size >= count:
                 yield self
             else:
                 order = torch.from_numpy(rng.permutation(count)).to(self.actions.device)
-                # Equal parts, since a few left-over samples would make one very noisy step.
-                yield from map(self.take, order.tensor_split(-(-count // size)))
+                # The parts are equal, since a few left-over samples would make a noisy step.
+                yield from map(self.take, order.tensor_split(math.ceil(count / size)))
             after_epoch()

@@ -9,6 +9,7 @@ import torch
 import pong_pg
 from pong_pg.playing.policy_file import load_policy
 from pong_pg.training.folder import RunFolder
+from pong_pg.training.setup import open_trainer
 from tests.helpers import ROOT, TINY, flatten, write
 
 SMALL = TINY | {"env": "CartPole-v1", "curve": False}
@@ -43,12 +44,15 @@ def test_a_surrogate_sees_both_distributions_and_progress_and_reports_metrics(en
             "done": progress,
             "kl": 7,
             "no": None,
+            "format_version": 8,
+            "gradient_variance": 9,
         }
 
     metrics = RunFolder(pong_pg.train(SMALL | dict(env=env, surrogate=mine)).out).read_metrics()
     assert metrics["done"] == [0, 0.25, 0.5, 0.75]
     assert max(metrics["gap"]) < 1e-5
     assert metrics["own_kl"] == [7] * 4 != metrics["kl"]
+    assert (metrics["own_format_version"][0], metrics["own_gradient_variance"][0]) == (8, 9)
 
 
 def test_a_run_keeps_the_values_that_a_live_function_had():
@@ -85,6 +89,44 @@ def test_an_algorithm_brings_its_options_and_metrics():
     assert RunFolder(run.out).read_metrics()["times"] == [3] * 4
     with pytest.raises(pong_pg.InputError, match="Did you mean 'times'"):
         weights(algo=Repeated, algo_options={"time": 3})
+
+
+def test_an_algorithm_brings_its_name_defaults_and_conflicts():
+    class Careful(pong_pg.Algorithm, name="careful"):
+        defaults = {(): {"lr": 0.01, "clip": 0.3}}  # noqa: RUF012
+
+        def update(self, rollout, progress):
+            return {}
+
+        @classmethod
+        def conflicts(cls, config):
+            if config.lr > 1:
+                yield "too bold"
+
+    class Slower(Careful):
+        defaults = {(): {"lr": 0.001}}  # noqa: RUF012
+
+    config = pong_pg.Config(algo=Slower, env="CartPole-v1")
+    assert (Careful.name, config.lr, config.clip) == ("careful", 0.001, 0.3)
+    assert (config.network, config.surrogate, config.epochs) == ("mlp", "logprob", 1)
+    with pytest.raises(pong_pg.InputError, match="too bold"):
+        pong_pg.Config(algo=Slower, lr=2)
+
+
+@pytest.mark.parametrize(
+    ("setting", "source", "note"),
+    [
+        ("credit", "def f(rewards, gamma=0.9): return gamma * rewards", "own gamma, so --discount"),
+        ("credit", "GAMMA = 0.9\ndef f(rewards): return GAMMA * rewards", "own GAMMA"),
+        ("credit", "def f(rewards, lam=0.9): return lam * rewards", "own lam, so --gae-lambda"),
+        ("surrogate", "def f(ratio, eps=0.2): return ratio.clamp(eps)", "own eps, so --clip"),
+        ("credit", "def f(rewards, discount):\n gamma = discount\n return gamma * rewards", None),
+    ],
+)
+def test_a_function_that_ignores_a_flag_gets_a_note(setting, source, note, caplog):
+    write("mine.py", source)
+    with open_trainer(pong_pg.Config(**SMALL | {setting: "mine.py:f"})):
+        assert note in caplog.text if note else "Note" not in caplog.text
 
 
 def test_the_example_algorithm_learns(cli):

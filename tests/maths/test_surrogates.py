@@ -79,8 +79,8 @@ def test_finite_at_saturated_logits(name, regulariser):
         ),
         (
             "rollback",
-            [0.5, 1.05, 0.98, 0.23, -1.02, -1.05, -1.5, -4],
-            [1, 1, -0.3, -0.3, 0.3, -1, -1, -1],
+            [0.5, 1.05, 1.096, 1.071, -0.904, -1.05, -1.5, -4],
+            [1, 1, -0.01, -0.01, 0.01, -1, -1, -1],
         ),
         (
             "spo",
@@ -107,7 +107,7 @@ def kl_of_coins(p, q):
 
 # The slope by r, worked out by hand, for an action whose probability was 0.2 and is now 0.2 r.
 SLOPES = {
-    "cispo": lambda r, a: np.clip(r, 0.9, 1.1) * a / r,
+    "cispo": lambda r, a: min(r, 1.1) * a / r,
     "sapo": lambda r, a: a * sech2((1 if a > 0 else 1.05) * (r - 1) / 2),
     "discovered": lambda r, a: (
         a - (r > 1) * a * (1 - sech2((r - 1) * a / 2))
