@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ale_py import ALEInterface
 
-from pong_pg.fast.engine.check import BALL_X, Twins
+from pong_pg.fast.engine.check import BALL_X, BothEngines
 from pong_pg.fast.engine.display import BALL_Y, SMOOTHED_READINGS
 from pong_pg.games.consoles import NOOP
 
@@ -44,22 +44,22 @@ def sweep(ale: ALEInterface, cases: Iterable[Placing]) -> Iterator[tuple[Placing
     starts = {}
     for knob in (UP, DOWN):
         ale.reset_game()
-        twins = Twins(ale)
+        both = BothEngines(ale)
         for _ in range(70):  # until the ball is in play, and the next frame reads our paddle
-            twins.frame(knob)
-        while not twins.memory[0x88] & 1:
-            twins.frame(knob)
-        starts[knob] = ale.cloneState(), twins.fast.state_dict()
+            both.frame(knob)
+        while not both.memory[0x88] & 1:
+            both.frame(knob)
+        starts[knob] = ale.cloneState(), both.fast.state_dict()
     for case in cases:
         on_ale, on_fast = starts[case.knob]
         ale.restoreState(on_ale)
-        twins.fast.load_state_dict(on_fast)
+        both.fast.load_state_dict(on_fast)
         for address in BALL_SPEEDS:
-            twins.poke(address, 0)
-        twins.poke(WALL_SCRATCH, 0xFF)
-        twins.poke(BALL_X, case.ball_x)
-        twins.poke(BALL_Y, case.ball_y)
-        twins.poke(SMOOTHED_READINGS + 1, case.agent_y)
-        twins.poke(OPPONENT_TARGET, case.opponent_y)
-        if difference := twins.frame(NOOP) or twins.frame(NOOP):
+            both.poke(address, 0)
+        both.poke(WALL_SCRATCH, 0xFF)
+        both.poke(BALL_X, case.ball_x)
+        both.poke(BALL_Y, case.ball_y)
+        both.poke(SMOOTHED_READINGS + 1, case.agent_y)
+        both.poke(OPPONENT_TARGET, case.opponent_y)
+        if difference := both.frame(NOOP) or both.frame(NOOP):
             yield case, difference

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pong_pg.checks.verdict import check as check
     from pong_pg.cli.compare import compare as compare
     from pong_pg.fast.envs import make_vec as make_vec
+    from pong_pg.fast.twins import accelerate as accelerate
     from pong_pg.networks.correlation import features as features
     from pong_pg.playing.agent import Agent as Agent, load as load
     from pong_pg.support.errors import InputError as InputError, RunError as RunError
@@ -30,6 +31,7 @@ _MODULE_OF = {
     "PPO": "algorithms.ppo",
     "Result": "training.run",
     "RunError": "support.errors",
+    "accelerate": "fast.twins",
     "check": "checks.verdict",
     "compare": "cli.compare",
     "features": "networks.correlation",

@@ -23,7 +23,8 @@ Which value wins
 From the weakest to the strongest:
 
 1. the setting's declared default, in settings/declared.py;
-2. the recipe, then `NETWORK_NEEDS`, and then the `defaults` of an algorithm of your own;
+2. the recipe, then `NETWORK_NEEDS` or `OWN_NETWORK_ON_PONG`, and then the `defaults` of an
+   algorithm of your own;
 3. what a named --surrogate brings (see the end of this file);
 4. what the --env id says, such as the sticky actions of ALE/Pong-v5;
 5. the --config file;
@@ -44,12 +45,14 @@ PRESETS = {
     "default": "an agent that plays well",
     "quick": "the soonest win at Pong, without sticky actions",
     "best": "the highest score at Pong",
+    "standard": "PPO on Pong as the research literature runs it, which takes hours",
     "course": "the set-up of the Udacity course's notebooks",
 }
 
 FAMILIES = {
     "correlation": "correlation",
     "correlation-wide": "correlation",
+    "cnn": "cnn",
     "pong": "cnn",
     "nature": "cnn",
     "pong-tiny": "pong-tiny",
@@ -61,6 +64,9 @@ FAMILIES = {
 
 # These hold whichever row is used, because the family cannot work without them.
 NETWORK_NEEDS: dict[str, Values] = {"course": dict(actions="two", frame_stack=2)}
+# A network of your own may have been written for exactly two screens, so on Pong's small screens it
+# sees two, whatever its row says.
+OWN_NETWORK_ON_PONG: Values = dict(frame_stack=2)
 
 # fmt: off
 
@@ -82,7 +88,10 @@ CORRELATION: Values = dict(
     network="correlation", sticky=0.25, actions="all", frame_stack=3,
     optimiser="muon", critic_lr=4e-3, gae_lambda=0.85, value_weight=4.0,
 )
-CNN: Values = dict(network="pong", sticky=0.25, gae_lambda=0.95)
+CNN: Values = dict(
+    network="cnn", sticky=0.25, actions="all", frame_stack=3,
+    optimiser="muon", critic_lr=4e-3, gae_lambda=0.85, value_weight=4.0,
+)
 COURSE: Values = dict(
     network="course", sticky=0.0, actions="two", frame_stack=2, course_timing=True,
     fresh_rollouts=True, cut_at_points=False, gae_lambda=0.95,
@@ -204,6 +213,14 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "reinforce", "best"): CNN | REINFORCE | dict(
         steps=3_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.02, discount=0.99,
+    ),
+
+    # These are the values of CleanRL's ppo_atari.py.
+    ("pong", "cnn", "ppo", "standard"): PPO | dict(
+        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=4,
+        lr=2.5e-4, entropy=0.01, discount=0.99,
+        network="nature", screens="standard", sticky=0.0, actions="all", frame_stack=4,
+        cut_at_points=False, gae_lambda=0.95, clip=0.1, entropy_schedule="constant",
     ),
 
     # A wide search learns to return the ball, and only a narrow one keeps hold of a winning shot.

@@ -15,7 +15,6 @@ from torch.nn.functional import mse_loss
 from pong_pg.algorithms.metrics import MeasuredCredit, Metrics
 from pong_pg.algorithms.optimiser import Optimiser
 from pong_pg.algorithms.surrogate import Surrogate
-from pong_pg.fast.twins import orthogonaliser_for
 from pong_pg.games.game import Envs
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import limits_the_ratio
@@ -49,6 +48,7 @@ class Algorithm(ABC):
     """A frozen dataclass. A field that is named like a setting gets that setting's value."""
     defaults: ClassVar[Mapping[tuple[()], Mapping[str, Any]]] = {}
     """A user's class may change the recipe's values here, as in {(): {"lr": 0.01}}."""
+    is_users: ClassVar[bool] = False
     reuses_samples: ClassVar[bool] = False
     """Whether the policy takes several steps on one rollout, so that the ratio leaves 1."""
 
@@ -61,7 +61,7 @@ class Algorithm(ABC):
         policy, own = self.policy, self.optimisation
         matrices = policy.hidden_matrices() if own.optimiser == "muon" else []
         self.optimiser, self.critic_optimiser = (
-            Optimiser(parameters, own.max_grad_norm, matrices, orthogonaliser_for(policy))
+            Optimiser(parameters, own.max_grad_norm, matrices, policy.pool)
             for parameters in (self.trained_parameters(), policy.critic_parameters())
         )
 
@@ -73,6 +73,8 @@ class Algorithm(ABC):
         """Make what plays this algorithm's rollouts."""
         behaviour = Behaviour(self.policy)
         can_compile = CompiledCollector.can_play(envs, self.policy, behaviour)
+        if self.is_users and self.policy.trunk.keeps_observations:
+            can_compile = False  # a user's code may look at the screens, so they must be painted
         kind = CompiledCollector if can_compile else Collector
         return kind(envs, self.policy, behaviour, options, self.credit.discount, self.rng)
 

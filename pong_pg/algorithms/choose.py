@@ -58,4 +58,4 @@ def _load_users_algorithm(reference: str) -> type[Algorithm]:
             raise RunError(f"{code.name}.update must return a dict of numbers.")
         return metrics or {}
 
-    return type(code.name, (theirs,), {"update": update, "name": code.name})
+    return type(code.name, (theirs,), {"update": update, "name": code.name, "is_users": True})

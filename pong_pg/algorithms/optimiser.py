@@ -1,25 +1,27 @@
-"""Adam and Muon on one flat vector, with gradient clipping and a guard against NaN.
-
-torch.optim imports the compiler stack on first use, which would add seconds to every run.
-"""
+"""The step that follows a gradient: torch's Adam and Muon, with clipping, and a NaN guard."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from pong_pg.maths.orthogonal import orthogonalise_all
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.support.errors import Diverged
 from pong_pg.support.heartbeat import beat
 
-MOMENTUM, SQUARE_DECAY, FLOOR = 0.9, 0.999, 1e-8
+if TYPE_CHECKING:  # numba is slow to import
+    from pong_pg.fast.optimiser import FlatSteps
+    from pong_pg.fast.threads import ThreadPool
+
+# Adam's usual constants. Muon has the same momentum.
+MOMENTUM = 0.9
+SQUARE_DECAY = 0.999
+EPSILON = 1e-8
 # An orthogonal step is far shorter than Adam's at the same rate, so Muon's rate is this many times.
 MUON_SCALE = 8.0
-# Weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
-TINY = 1e-24
 
 
 def require_finite(number: float) -> float:
@@ -29,18 +31,19 @@ def require_finite(number: float) -> float:
 
 
 def checked_gradient(output: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, float]:
-    """The flat gradient and its norm, or an error before any weight is touched."""
+    """The gradient as one vector, and its length; or an error, before any weight is touched."""
     require_finite(output.item())
     gradient = flat_gradient(output, parameters)
     return gradient, require_finite(gradient.norm().item())
 
 
 class Optimiser:
-    """Adam, except that `matrices` take Muon's step: their momentum, orthogonalised.
+    """Moves `parameters` by Adam, except that those among `matrices` are moved by Muon.
 
-    Adam's step is large in a few directions of a matrix. Muon's is as large in all of them, so
-    rare situations are learned as quickly as common ones. A gradient longer than `max_norm` is
-    scaled down to it; 0 never does.
+    Adam's step is long in a few directions of a matrix. Muon's is equally long in all of them, so
+    rare situations are learned as quickly as common ones. A gradient that is longer than `max_norm`
+    is scaled down to it, unless that is 0. Given a `pool` of threads, a compiled twin of
+    `TorchSteps` takes the steps.
     """
 
     def __init__(
@@ -48,48 +51,90 @@ class Optimiser:
         parameters: Sequence[nn.Parameter],
         max_norm: float,
         matrices: Collection[Tensor] = (),
-        orthogonalise_all: Callable[[list[Tensor]], None] = orthogonalise_all,
+        pool: "ThreadPool | None" = None,
     ) -> None:
-        self.parameters, self.max_norm = list(parameters), max_norm
-        self.orthogonalise_all, self.steps = orthogonalise_all, 0
-        sizes = [parameter.numel() for parameter in self.parameters]
-        device = self.parameters[0].device if self.parameters else None
-        flat = torch.zeros(4, sum(sizes), device=device)
-        self.mean, self.square, self._ahead, self._adams = flat
-        self._matrices: list[Tensor] = []
-        self._directions: list[Tensor] = []  # for each parameter, a view of one of the two above
-        parts = self._ahead.split(sizes), self._adams.split(sizes)
-        for parameter, ahead, adams in zip(self.parameters, *parts, strict=False):
-            if by_muon := any(parameter is matrix for matrix in matrices):
-                self._matrices.append(ahead.view(len(parameter), -1))
-            self._directions.append((ahead if by_muon else adams).view_as(parameter))
+        self.parameters = list(parameters)
+        self.max_norm = max_norm
+        by_muon = [any(parameter is matrix for matrix in matrices) for parameter in parameters]
+        self.steps: TorchSteps | FlatSteps
+        if pool is None:
+            self.steps = TorchSteps(self.parameters, by_muon)
+        else:
+            from pong_pg.fast import optimiser as twin
+
+            rule = twin.StepRule(MOMENTUM, SQUARE_DECAY, EPSILON, MUON_SCALE)
+            self.steps = twin.FlatSteps(self.parameters, by_muon, rule, pool)
 
     def step(self, loss: Tensor, learning_rate: float) -> float:
-        """One step down `loss`. Returns the gradient's norm before clipping."""
+        """Take one step that lowers `loss`. Returns the gradient's length before clipping."""
         gradient, norm = checked_gradient(loss, self.parameters)
         if 0 < self.max_norm < norm:
             gradient *= self.max_norm / norm
         beat()
-        self.steps += 1
-        self.mean.lerp_(gradient, 1 - MOMENTUM)
-        if self.steps % 100 == 0:
-            self.mean.copy_(self.mean.hardshrink(TINY))
-        if self._matrices:
-            torch.lerp(gradient, self.mean, MOMENTUM, out=self._ahead)  # Nesterov's momentum
-            self.orthogonalise_all(self._matrices)
-            self._ahead *= MUON_SCALE
-        self.square.lerp_(gradient.square_(), 1 - SQUARE_DECAY)
-        unbias = math.sqrt(1 - SQUARE_DECAY**self.steps)
-        root = torch.add(self.square, TINY, out=gradient).sqrt_().add_(FLOOR * unbias)
-        torch.div(self.mean, root, out=self._adams).mul_(unbias / (1 - MOMENTUM**self.steps))
-        with torch.no_grad():
-            torch._foreach_add_(list(self.parameters), self._directions, alpha=-learning_rate)
+        self.steps.take(gradient, learning_rate)
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        return {"mean": self.mean, "square": self.square, "steps": self.steps}
+        """The running means of the gradient and of its square, each as one vector."""
+        return {"mean": self.steps.mean, "square": self.steps.square, "steps": self.steps.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.mean.copy_(state["mean"])
-        self.square.copy_(state["square"])
-        self.steps = state["steps"]
+        self.steps.mean.copy_(state["mean"])
+        self.steps.square.copy_(state["square"])
+        self.steps.count = state["steps"]
+
+
+class TorchSteps:
+    """The definition of a step. torch.optim keeps its running means in views of our two vectors."""
+
+    def __init__(self, parameters: Sequence[Tensor], by_muon: Sequence[bool]) -> None:
+        self.parameters = parameters
+        self.sizes = [parameter.numel() for parameter in parameters]
+        device = parameters[0].device if parameters else None
+        self.mean, self.square = torch.zeros(2, sum(self.sizes), device=device)
+        self.count = 0
+        # Each optimiser moves a flat copy of one parameter, since Muon takes only 2-D matrices.
+        self._copies: list[Tensor] = []
+        self._optimisers: list[torch.optim.Optimizer] = []
+        means, squares = self.mean.split(self.sizes), self.square.split(self.sizes)
+        for index, parameter in enumerate(parameters):
+            optimiser: torch.optim.Optimizer
+            if by_muon[index]:
+                copy = parameter.detach().flatten(1).clone()
+                optimiser = torch.optim.Muon([copy], momentum=MOMENTUM, weight_decay=0)
+                optimiser.state[copy] = {"momentum_buffer": means[index].view_as(copy)}
+            else:
+                copy = parameter.detach().flatten().clone()
+                optimiser = torch.optim.Adam([copy], betas=(MOMENTUM, SQUARE_DECAY), eps=EPSILON)
+                optimiser.state[copy] = {"exp_avg": means[index], "exp_avg_sq": squares[index]}
+            self._copies.append(copy)
+            self._optimisers.append(optimiser)
+
+    @torch.no_grad()
+    def take(self, gradient: Tensor, learning_rate: float) -> None:
+        parts = zip(self.parameters, self._copies, self._optimisers, strict=True)
+        for (parameter, copy, optimiser), own in zip(
+            parts, gradient.split(self.sizes), strict=True
+        ):
+            copy.copy_(parameter.reshape_as(copy))
+            copy.grad = own.view_as(copy)
+            rate = learning_rate
+            if isinstance(optimiser, torch.optim.Muon):
+                # Torch would lengthen the step of a tall matrix. Ours all have the same rate.
+                rate *= MUON_SCALE / math.sqrt(max(1, copy.shape[0] / copy.shape[1]))
+            else:
+                optimiser.state[copy]["step"] = torch.tensor(float(self.count))
+            optimiser.param_groups[0]["lr"] = rate
+            with _SinglePrecision():
+                optimiser.step()
+            parameter.copy_(copy.view(parameter.shape))
+        self.count += 1
+
+
+class _SinglePrecision(TorchFunctionMode):
+    """Keeps Muon out of bfloat16, which is coarse, and very slow on most CPUs."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.bfloat16:
+            return args[0].clone()
+        return func(*args, **(kwargs or {}))

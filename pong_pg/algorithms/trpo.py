@@ -7,8 +7,6 @@ points along F^-1 g. A line search shortens it until the real objective and the 
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -18,7 +16,6 @@ from pong_pg.algorithms.metrics import Metrics
 from pong_pg.algorithms.optimiser import checked_gradient
 from pong_pg.maths.schedules import Progress
 from pong_pg.maths.trust_region import conjugate_gradient, fisher_product, line_search
-from pong_pg.networks.policy import network_class
 from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.declared import TRPOOptions
 
@@ -44,7 +41,8 @@ class TRPO(Algorithm, name="trpo"):
 
         # Solve F x = g, with F estimated from a few samples, and scale x to the limit on the KL.
         few = torch.from_numpy(self.rng.permutation(len(batch.actions))[:: options.fisher_stride])
-        logits, _ = policy(batch.inputs[few])
+        # The KL's slope is 0 here, so the network's own second derivatives add nothing to F.
+        logits, _ = policy(batch.inputs[few], first_order=True)
         kl = distribution(logits.detach()).kl(distribution(logits))
         fisher = fisher_product(kl.mean(), actor, options.cg_damping)
         direction = conjugate_gradient(fisher, gradient, options.cg_iterations)
@@ -68,9 +66,3 @@ class TRPO(Algorithm, name="trpo"):
             moved = dict.fromkeys(moved, 0.0)
         outcome = {"step_accepted": int(fraction > 0), "step_fraction": fraction}
         return {"policy_loss": -before.item(), "grad_norm": norm} | moved | outcome
-
-    @classmethod
-    def conflicts(cls, config: Any) -> Iterator[str]:
-        if not network_class(config.network).twice_differentiable:
-            yield f"trpo needs second derivatives, which --network {config.network} lacks."
-        yield from super().conflicts(config)

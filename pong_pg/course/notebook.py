@@ -1,7 +1,4 @@
-"""The course's preprocessing, network, and collecting of trajectories.
-
-The course's two surrogates, from the package's own maths. Both are to be maximised.
-"""
+"""What a course notebook calls to train: preprocessing, the network, trajectories, surrogates."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pong_pg.fast.twins import call_through_twin
 from pong_pg.games.consoles import FIRE, NOOP
 from pong_pg.games.screens import FIELD
 from pong_pg.maths import advantages, objectives
-from pong_pg.support.torchstate import one_thread
+from pong_pg.support.torchstate import has_hooks, one_thread
 
 RIGHT, LEFT = 4, 5
 BACKGROUND = np.array([144, 72, 17])
-CACHED_BATCH = 128  # a whole rollout overflows the processor's cache, and takes twice as long
 device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 
@@ -49,17 +46,24 @@ class Policy(nn.Module):
         self.sig = nn.Sigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and x.ndim == 4 and len(x) > CACHED_BATCH:
-            # By name, or a subclass's `forward` would be applied twice.
-            return torch.cat([Policy.forward(self, part) for part in x.split(CACHED_BATCH)])
+        return call_through_twin(self, self, Policy._layers, x)
+
+    def _layers(self, x: Tensor) -> Tensor:
         seen = self.conv2(self.conv1(x).relu()).relu().reshape(-1, self.size)
         return self.sig(self.fc2(self.fc1(seen).relu()))
+
+
+def _probabilities(policy: nn.Module, screens: Tensor) -> Tensor:
+    """`policy(screens)`, through the compiled twin if it is a student's own network."""
+    if not isinstance(policy, nn.Module) or isinstance(policy, Policy) or has_hooks(policy):
+        return policy(screens)
+    return call_through_twin(policy, policy, nn.Module.__call__, screens)
 
 
 def states_to_prob(policy: nn.Module, states: Sequence[Tensor], actions: Any = None) -> Tensor:
     """T states (n, 2, 80, 80) to P(RIGHT), (T, n). Some solutions pass `actions`; it is unused."""
     stacked = torch.stack(list(states))
-    return policy(stacked.flatten(0, -4)).reshape(stacked.shape[:-3])
+    return _probabilities(policy, stacked.flatten(0, -4)).reshape(stacked.shape[:-3])
 
 
 def warm_up(envs: Any, nrand: int) -> tuple[np.ndarray, np.ndarray]:

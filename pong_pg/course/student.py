@@ -18,6 +18,7 @@ from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import INPUTS
 from pong_pg.networks.course import course_screens
+from pong_pg.networks.network import RECENT_ACTIONS, screens_from_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.rollouts.rollout import Batch
 from pong_pg.settings.values import flag
@@ -45,9 +46,10 @@ def has_course_signature(objective: str) -> bool:
 class _AsInTheCourse(nn.Module):
     """Our policy as students' code expects it: screens in, P(RIGHT) out."""
 
-    def __init__(self, policy: Policy, lit: Tensor) -> None:
+    def __init__(self, policy: Policy, inputs: Tensor) -> None:
         super().__init__()
-        self.policy, self.lit, self.screens = policy, lit, course_screens(lit)
+        self.policy, self.inputs = policy, inputs
+        self.screens = course_screens(screens_from_spans(inputs[:, :-RECENT_ACTIONS]))
         self.logits = torch.zeros(0)  # of `screens`, which the algorithm has worked out already
 
     def forward(self, screens: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class StudentSurrogate(Surrogate):
     _view: _AsInTheCourse | None = None
 
     def objective(self, ratio: Tensor, new: Distribution, samples: Batch) -> Tensor:
-        if self._view is None or self._view.lit is not samples.inputs:
+        if self._view is None or self._view.inputs is not samples.inputs:
             self._view = _AsInTheCourse(self.policy, samples.inputs)
         self._view.logits, states = new.logits, list(self._view.screens.split(self.num_envs))
         columns = (

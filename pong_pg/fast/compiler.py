@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import logging
 import os
+import pickle
 import re
+import signal
 import tempfile
 from collections.abc import Callable
 from functools import cache, wraps
@@ -13,7 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.types.common import Buffer
 from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
@@ -21,6 +23,7 @@ from platformdirs import user_cache_path
 
 from pong_pg.support.errors import optional
 from pong_pg.support.heartbeat import beat
+from pong_pg.support.interrupts import stop_requests
 
 Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,7 +60,29 @@ def _cache_folder(module: Path) -> Path | None:
     return folder
 
 
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Machine code is run as it is read, so each file says what it is for, and has a checksum.
+
+    That catches a damaged file, and one that another process wrote under the same name.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        content = self._dump(data)
+        super().save(key, (key, hashlib.sha256(content).digest(), content))
+
+    def load(self, key: Any) -> Any:
+        if (saved := super().load(key)) is None:
+            return None
+        its_key, checksum, content = saved
+        is_sound = its_key == key and checksum == hashlib.sha256(content).digest()
+        return pickle.loads(content) if is_sound else None
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first loading numba's whole library, and SciPy: only compiling needs those."""
         try:
@@ -78,7 +103,20 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _explain_the_pause() -> None:
-    log.info("Compiling the fast code. This takes a few seconds, on the first run only.")
+    log.info("Compiling the fast code. This can take a minute, on the first run only.")
+
+
+def _with_signals_held(compile_one: Callable[..., Any]) -> Callable[..., Any]:
+    """LLVM calls back into Python as it works, and an interrupt that is raised there is lost."""
+
+    def compile_then_stop(signature: Any) -> Any:
+        with stop_requests() as received:
+            result = compile_one(signature)
+        for number in received:
+            signal.raise_signal(number)
+        return result
+
+    return compile_then_stop
 
 
 def kernel(function: Function) -> Function:
@@ -92,6 +130,7 @@ def kernel(function: Function) -> Function:
         users_folder, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
         compiled._cache = _Cache(function)
         settings.CACHE_DIR = users_folder
+    compiled.compile = _with_signals_held(compiled.compile)
     return cast(Function, compiled)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.games.atari import EmulatedGame
 from pong_pg.games.choose import game_class, game_for
 from pong_pg.games.consoles import open_ale
 from pong_pg.games.game import Envs, Game
@@ -52,7 +51,12 @@ class Engine(EngineOptions):
             return game.make_envs(num_envs, workers, copy)
         from pong_pg.fast.engine.consoles import FastConsoles, PairedConsoles
 
-        assert isinstance(game, EmulatedGame)
+        assert isinstance(game, Pong)
+        if game.is_standard:
+            from pong_pg.fast.engine.standard import StandardConsoles
+
+            painting = StandardConsoles(start, num_envs, workers, game.pools_frames)
+            return game.envs_on(painting, num_envs, copy)
         consoles = PairedConsoles if game.against_itself else FastConsoles
         return game.envs_on(consoles(start, num_envs, workers), num_envs, copy)
 

@@ -1,4 +1,4 @@
-"""For compiled code: vectors of 32 floats with +, - and *, and a matrix product built on them.
+"""For compiled code: vectors of floats with +, - and *, and a matrix product built on them.
 
 numba's own vectoriser keeps no sums in registers across a loop. Every operation here rounds in a
 fixed way, so a sample's result does not depend on the kernel, thread or batch that it is in.
@@ -19,28 +19,31 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from pong_pg.fast.compiler import Array, helper, instruction
 
 LANES = 32
+SHORT_LANES = 16  # for the narrow layers of convolutional networks
 ROW_BLOCK = 4  # a product's rows are rounded up to a multiple of this
 # Four rows of sums need the 32 wide registers of AVX-512; other processors have room for two.
 _FOUR_ROWS = bool(binding.get_host_cpu_features().get("avx512f"))
-_FLOATS, _LANE = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+_LANE = ir.IntType(32)
+_PLACE = types.float32[:, ::1], types.int64, types.int64  # a matrix, a row and a column
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("pong_pg_vector")
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"pong_pg_vector_{lanes}")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
-
-
-_VECTOR = _VectorType()
+        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.lanes))
 
 
 def _define_operator(function: Callable[..., Any], name: str) -> None:
-    type_callable(function)(lambda _: lambda a, b: _VECTOR if a == b == _VECTOR else None)
+    def result_type(a: Any, b: Any) -> Any:
+        return a if isinstance(a, _VectorType) and a == b else None
+
+    type_callable(function)(lambda _: result_type)
     lower_builtin(function, _VectorType, _VectorType)(
         lambda context, builder, signature, operands: getattr(builder, name)(*operands)
     )
@@ -51,33 +54,50 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 
 
-def _address(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
-    place = builder.add(builder.mul(row, builder.extract_value(matrix.shape, 1)), column)
-    return builder.bitcast(builder.gep(matrix.data, [place]), _FLOATS.as_pointer())
+def _instructions(lanes: int) -> tuple[Any, ...]:
+    """The basic instructions for vectors of this many floats."""
+    vector, floats = _VectorType(lanes), ir.VectorType(ir.FloatType(), lanes)
+
+    def address(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+        place = builder.add(builder.mul(row, builder.extract_value(matrix.shape, 1)), column)
+        return builder.gep(matrix.data, [place])
+
+    def in_every_lane(builder: Any, number: Any) -> Any:
+        first = builder.insert_element(floats(ir.Undefined), number, _LANE(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_LANE, lanes)(None))
+
+    @instruction(vector(*_PLACE))
+    def load(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+        start = address(builder, matrix, row, column)
+        return builder.load(builder.bitcast(start, floats.as_pointer()), align=4)
+
+    @instruction(types.void(*_PLACE, vector))
+    def store(builder: Any, matrix: Any, row: Any, column: Any, value: Any) -> None:
+        start = address(builder, matrix, row, column)
+        builder.store(value, builder.bitcast(start, floats.as_pointer()), align=4)
+
+    @instruction(vector(types.float32))
+    def splat(builder: Any, number: Any) -> Any:
+        """The number in every lane."""
+        return in_every_lane(builder, number)
+
+    @instruction(vector(*_PLACE))
+    def splat_from(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+        """One of a matrix's numbers in every lane."""
+        return in_every_lane(builder, builder.load(address(builder, matrix, row, column)))
+
+    @instruction(vector(vector, vector, vector))
+    def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        """a * b + c"""
+        kind, name = ir.FunctionType(floats, [floats] * 3), f"llvm.fmuladd.v{lanes}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
+
+    return load, store, splat, splat_from, fma
 
 
-@instruction(_VECTOR(types.float32[:, ::1], types.int64, types.int64))
-def load(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
-    return builder.load(_address(builder, matrix, row, column), align=4)
-
-
-@instruction(types.void(types.float32[:, ::1], types.int64, types.int64, _VECTOR))
-def store(builder: Any, matrix: Any, row: Any, column: Any, vector: Any) -> None:
-    builder.store(vector, _address(builder, matrix, row, column), align=4)
-
-
-@instruction(_VECTOR(types.float32))
-def splat(builder: Any, number: Any) -> Any:
-    """The number in every lane."""
-    first = builder.insert_element(_FLOATS(ir.Undefined), number, _LANE(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_LANE, LANES)(None))
-
-
-@instruction(_VECTOR(_VECTOR, _VECTOR, _VECTOR))
-def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c"""
-    kind, name = ir.FunctionType(_FLOATS, [_FLOATS] * 3), f"llvm.fmuladd.v{LANES}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
+load, store, splat, _, fma = _instructions(LANES)
+short_vector_instructions = _instructions(SHORT_LANES)
+_VECTOR, _FLOATS = _VectorType(LANES), ir.VectorType(ir.FloatType(), LANES)
 
 
 @instruction(_VECTOR(_VECTOR, _VECTOR))

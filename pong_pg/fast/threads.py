@@ -5,20 +5,32 @@ is not negative. Whoever is free takes the next part, so a thread that wakes lat
 A part must give the same result on any thread: then the number of threads changes nothing.
 
 Waking a sleeping core takes as long as a small job, so between jobs a helper spins for a while.
+A spinning thread offers its core to others all the while, in case it has to share that core.
 They are plain threads, because numba's `prange` can crash beside torch's pool on macOS.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 
 from pong_pg.fast.compiler import helper, instruction
 
 DONE, NUMBER, TAKEN = range(3)  # places in a job's counts. From TAKEN on, each part has one
-SPINS = 10_000_000  # some milliseconds
+SPINS = 10_000  # some milliseconds, on a core that nobody else wants
+
+if sys.platform == "win32":
+    _system_yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _system_yield = ctypes.CDLL(None).sched_yield
+# Compiled code calls it by name, since an address would not hold in the cache on disk.
+binding.add_symbol("pong_pg_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
 
 
 class Job(NamedTuple):
@@ -49,6 +61,12 @@ class ThreadPool:
             for one in helping:
                 one.result()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ThreadPool, (self.size,)
+
+    def __deepcopy__(self, memo: Any) -> "ThreadPool":
+        return self  # a copy of a policy needs no threads of its own
+
     def close(self) -> None:
         self._newest += 1
         self._helpers.shutdown()
@@ -63,6 +81,13 @@ def _count_up(builder: Any, counts: Any, which: Any) -> Any:
 @instruction(types.int64(types.int64[::1], types.int64))
 def _read_afresh(builder: Any, counts: Any, which: Any) -> Any:
     return builder.load_atomic(builder.gep(counts.data, [which]), "acquire", 8)
+
+
+@instruction(types.void())
+def _give_way(builder: Any) -> None:
+    """Let any other thread that is waiting for this core have it."""
+    kind = ir.FunctionType(ir.IntType(32), [])
+    builder.call(cgutils.get_or_insert_function(builder.module, kind, "pong_pg_yield"), [])
 
 
 @helper
@@ -91,4 +116,5 @@ def _take_part(job: Job) -> int:
             break
         if job.seat > 0 and _read_afresh(job.newest, 0) > counts[NUMBER]:
             break
+        _give_way()
     return -1

@@ -21,7 +21,16 @@ from pong_pg.settings.declared import OtherAtariRules
 from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError
 
+STANDARD_SIZE = 84
+PATCH = 12  # the side, in pixels, of the squares that show where a policy looks
 FRAME_SHAPE = (210, 160, 3)  # a few games are taller
+
+
+def standard_screen(greys: np.ndarray) -> np.ndarray:
+    """A whole picture in greys, shrunk to the 84x84 of the research literature."""
+    import cv2  # slow to import, and Pong's small screens do without it
+
+    return cv2.resize(greys, (STANDARD_SIZE, STANDARD_SIZE), interpolation=cv2.INTER_AREA)
 
 
 class AtariViewer(Viewer):
@@ -103,6 +112,21 @@ class EmulatedGame(Rules):
         viewer = self.make_viewer(skip or self.frame_skip)
         return Opening(env, viewer, ale.getScreenRGB(), ATARI_FPS / (skip or 3), float(score))
 
+    def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
+        """The standard screen. Taking two frames' maximum undoes the flicker of some objects."""
+        import cv2
+
+        grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+        if frame_before is not None:
+            grey = np.maximum(grey, cv2.cvtColor(frame_before, cv2.COLOR_RGB2GRAY))
+        return standard_screen(grey)
+
+    def regions(self, observation: np.ndarray) -> np.ndarray:
+        """Square patches, through every frame."""
+        rows, columns = np.indices(observation.shape)[1:] // PATCH
+        patches = rows * (columns.max() + 1) + columns
+        return patches == np.unique(patches)[:, None, None, None]
+
     def action_names(self, actions: range) -> list[str]:
         offered = open_ale(self).getMinimalActionSet()
         return [offered[action].name for action in self.stock_actions(len(offered))]
@@ -123,14 +147,13 @@ class EmulatedGame(Rules):
 
 
 MAX_EMULATORS = 1024
-PATCH = 12  # pixels on a side
 
 
 @dataclass(frozen=True)
 class AtariGame(OtherAtariRules, EmulatedGame):
     kind = "atari"
     observes = ("screens",)
-    screen_size = 84
+    screen_size = STANDARD_SIZE
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,21 +173,6 @@ class AtariGame(OtherAtariRules, EmulatedGame):
         if num_envs > MAX_EMULATORS:
             raise InputError(f"--num-envs must be at most {MAX_EMULATORS:,} for {self.env}.")
         return super().make_envs(num_envs, workers, copy)
-
-    def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
-        """84x84 greys. Taking two frames' maximum undoes sprite flicker."""
-        import cv2  # slow to import, and Pong does without it
-
-        grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-        if frame_before is not None:
-            grey = np.maximum(grey, cv2.cvtColor(frame_before, cv2.COLOR_RGB2GRAY))
-        return cv2.resize(grey, self.observation_shape[1:], interpolation=cv2.INTER_AREA)
-
-    def regions(self, observation: np.ndarray) -> np.ndarray:
-        """Square patches, through every frame."""
-        rows, columns = np.indices(observation.shape)[1:] // PATCH
-        patches = rows * (columns.max() + 1) + columns
-        return patches == np.unique(patches)[:, None, None, None]
 
     @property
     def pools_frames(self) -> bool:

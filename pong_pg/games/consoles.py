@@ -128,9 +128,12 @@ class _Emulators:
         if not (actions := [action for action in plan if action != IDLE]):
             return 0, False, None
         ale, reward, before = self._emulator_of(game), 0, None
+        # Pong's first screen is of one frame, as in Gymnasium's AtariPreprocessing.
+        is_new_pong = self._take_turns and self._waiting[game] is self._start
+        pools_frames = self.rules.pools_frames and not is_new_pong
         for frame, action in enumerate(actions, start=1):
             reward += ale.act(action)  # does nothing once the game is over
-            if self.rules.pools_frames and frame == len(actions) - 1:
+            if pools_frames and frame == len(actions) - 1:
                 before = ale.getScreenRGB()
         if self._take_turns:
             self._waiting[game] = ale.cloneState()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.games.atari import EmulatedGame
+from pong_pg.games.atari import STANDARD_SIZE, EmulatedGame
 from pong_pg.games.consoles import FIRE, Consoles
 from pong_pg.games.envs import AtariEnvs, RandomDraws
 from pong_pg.games.game import Game
@@ -23,8 +23,6 @@ COURSE_OPENING_MOVES = 5
 @dataclass(frozen=True)
 class Pong(PongRules, EmulatedGame):
     kind = "pong"
-    observes = ("screens", "Pong's screens")
-    screen_size = PONG_SIZE
     score_range = (-21.0, 21.0)
     has_rallies = True
     has_two_players = True
@@ -33,10 +31,14 @@ class Pong(PongRules, EmulatedGame):
         super().__post_init__()
         if self.course_timing and self.self_play:
             raise InputError("--course-timing cannot be used with --self-play. Leave out one.")
+        if self.is_standard and self.self_play:
+            raise InputError("--screens standard cannot be used with --self-play. Leave out one.")
 
     @classmethod
     def stock_rules(cls, env: str, given: Mapping[str, Any]) -> dict[str, Any]:
         rules = cls.said_by_id(env)
+        if given.get("screens") == "standard":
+            return rules | {"frame_stack": 4}
         is_sticky = given.get("sticky", rules.get("sticky"))
         return rules | {"frame_stack": 3 if is_sticky else 2}
 
@@ -48,9 +50,11 @@ class Pong(PongRules, EmulatedGame):
         return AtariEnvs(self, consoles, num_envs, copy)
 
     def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
-        return pong_screen(frame)
+        return super().preprocess(frame, frame_before) if self.is_standard else pong_screen(frame)
 
     def read_screen(self, ale: Any, frame_before: np.ndarray | None) -> np.ndarray:
+        if self.is_standard:
+            return super().read_screen(ale, frame_before)
         return pong_screen_from_palette(ale.getScreen())
 
     def stock_actions(self, count: int) -> tuple[int, ...]:
@@ -58,16 +62,20 @@ class Pong(PongRules, EmulatedGame):
 
     def glimpse(self, observation: np.ndarray) -> np.ndarray:
         """All the stacked screens in one picture, with the older ones dimmer."""
+        if self.is_standard:
+            return super().glimpse(observation)
         brightness = np.linspace(1, 0.4, len(observation))[::-1, None, None]
         return (observation * brightness).max(0).astype(np.uint8)
 
     def regions(self, observation: np.ndarray) -> np.ndarray:
         """A mask for the ball and for each paddle, on each screen."""
+        if self.is_standard:
+            return super().regions(observation)
         one_screen = np.eye(len(observation), dtype=bool)[..., None, None]
         return np.concatenate([one_screen & (observation == grey) for grey in GREYS])
 
     def screen_area(self, picture: np.ndarray) -> np.ndarray:
-        return picture[FIELD[0].start : FIELD[0].stop]
+        return picture if self.is_standard else picture[FIELD[0].start : FIELD[0].stop]
 
     def action_names(self, actions: range) -> list[str]:
         return [ACTION_NAMES[action] for action in ACTION_SETS[self.actions]]
@@ -75,6 +83,25 @@ class Pong(PongRules, EmulatedGame):
     def fits(self, observation_shape: tuple[int, ...], actions: range | None) -> bool:
         own_actions = range(len(ACTION_SETS[self.actions]))
         return observation_shape == self.observation_shape and actions == own_actions
+
+    def how_to_play(self, actions: range) -> dict[str, str]:
+        return super().how_to_play(actions) | {"screens": self.screens}
+
+    @property
+    def is_standard(self) -> bool:
+        return self.screens == "standard"
+
+    @property
+    def observes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("screens",) if self.is_standard else ("screens", "Pong's screens")
+
+    @property
+    def screen_size(self) -> int:  # type: ignore[override]
+        return STANDARD_SIZE if self.is_standard else PONG_SIZE
+
+    @property
+    def pools_frames(self) -> bool:
+        return self.is_standard and self.id.env_frame_skip is not None
 
     @property
     def skips_per_step(self) -> int:

@@ -29,6 +29,7 @@ _BACKGROUND_PIXEL = (22, 80)
 BALL_X, BALL_Y, AGENT_Y, OPPONENT_Y = PROFILES = range(4)
 SPAN_FIELDS = 2 * len(PROFILES)  # each profile has a start and a length
 # This is each profile's greatest length. The ball is 2 rows tall, but is sometimes drawn on 3.
+OPPONENT_COLUMNS, AGENT_COLUMNS = slice(8, 10), slice(70, 72)
 LONGEST = (1, 3, 8, 8)
 # This gives the profile that a grey's rows count in. Other greys go to a spare profile.
 _ROW_PROFILE = np.full(256, len(PROFILES))

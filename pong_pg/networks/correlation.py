@@ -24,10 +24,17 @@ from pong_pg.games.screens import (
     OPPONENT,
     OPPONENT_Y,
     PONG_SIZE,
-    PROFILES,
     spans_of,
 )
-from pong_pg.networks.network import RECENT_ACTIONS, PongOnly, Spaces, one_hot, orthogonal
+from pong_pg.networks.network import (
+    RECENT_ACTIONS,
+    PongOnly,
+    Spaces,
+    encode_spans,
+    one_hot,
+    orthogonal,
+    profiles_from_spans,
+)
 
 USUAL_LENGTHS = (1, 2, 8, 8)  # each profile is usually this many pixels long
 FINE = 4.0  # bumps are evenly spaced out to about this displacement, and spread apart beyond
@@ -118,13 +125,6 @@ class Features(nn.Module):
         return torch.cat([*seen, one_hot(past_actions, self.actions).flatten(1)], 1)
 
 
-def profiles_from(spans: Tensor) -> Tensor:
-    """(B, frames * SPAN_FIELDS) to what `profiles_of` gives for those screens."""
-    starts, lengths = spans.long().reshape(len(spans), -1, len(PROFILES), 2, 1).unbind(-2)
-    along = torch.arange(PONG_SIZE, device=spans.device)
-    return ((along >= starts) & (along < starts + lengths)).float()
-
-
 class CorrelationNetwork(PongOnly):
     """The fixed features, and then two dense layers."""
 
@@ -151,11 +151,11 @@ class CorrelationNetwork(PongOnly):
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
         """A rollout keeps each profile's start and length, and not 19,200 pixels."""
-        return np.concatenate([spans_of(observations), recent_actions], axis=1, dtype=np.int8)
+        return encode_spans(observations, recent_actions)
 
     def forward(self, inputs: Tensor) -> Tensor:
         spans, past_actions = inputs.tensor_split([-RECENT_ACTIONS], dim=1)
-        return self.layers(self.fixed(profiles_from(spans), past_actions))
+        return self.layers(self.fixed(profiles_from_spans(spans).float(), past_actions))
 
 
 class WideCorrelationNetwork(CorrelationNetwork):
@@ -168,7 +168,7 @@ def features(screens: np.ndarray, past_actions: np.ndarray, actions: int = 3) ->
     `screens` are Pong's from `make_vec`, which offers this many `actions`. `past_actions` (B, 4)
     are oldest first, with -1 for none.
     """
-    profiles = profiles_from(torch.from_numpy(spans_of(np.asarray(screens))))
+    profiles = profiles_from_spans(torch.from_numpy(spans_of(np.asarray(screens)))).float()
     return _features(profiles.shape[1], actions)(profiles, torch.as_tensor(past_actions))
 
 

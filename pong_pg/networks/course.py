@@ -3,67 +3,43 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from pong_pg.games.screens import PONG_SIZE
-from pong_pg.networks.lit import PIXELS, list_lit, planes_of
-from pong_pg.networks.network import PongOnly, Spaces
+from pong_pg.games.screens import GREYS
+from pong_pg.networks.network import PongScreenNetwork, Spaces
 
-# Both convolutions have a square kernel of this size. The pairs hold a value for each of the two.
-KERNEL = 6
-STRIDES = (2, 4)
-CHANNELS = (4, 16)
-SIZES = (38, 9)  # the height and width of each one's output
 # The course's preprocessing gives these greys for the opponent, the agent and the ball.
-GREYS = (184 / 765, 137 / 765, 475 / 765)
+COURSE_GREYS = (184 / 765, 137 / 765, 475 / 765)
 
 
-def course_screens(lit: Tensor, shades: tuple[float, ...] = GREYS) -> Tensor:
-    """Lit pixels (B, 2, MAX_LIT) as the course's preprocessing gives them: (B, 2, 80, 80)."""
-    greys = torch.tensor([0.0, *shades], device=lit.device)
-    codes = lit.long()
-    screens = torch.zeros(*lit.shape[:2], 1 + PIXELS, device=lit.device)
-    screens.scatter_(2, torch.where(codes < 0, 0, codes % PIXELS + 1), greys[codes // PIXELS + 1])
-    return screens[..., 1:].unflatten(2, (PONG_SIZE, PONG_SIZE))
+def course_screens(screens: Tensor, shades: tuple[float, ...] = COURSE_GREYS) -> Tensor:
+    """Our screens of bytes, as the course's preprocessing gives them."""
+    opponent, agent, ball = (
+        (screens == grey) * shade for grey, shade in zip(GREYS, shades, strict=True)
+    )
+    return opponent + agent + ball
 
 
-class CourseNetwork(PongOnly):
+class CourseNetwork(PongScreenNetwork):
     """Two convolutions and a dense layer, on two screens. It can only move up or down."""
 
     features = 256
     prefers_gpu = True
-    twice_differentiable = False
-    shades = GREYS
-    sparse_convolutions: Any = None
-    """Compiled code that computes both convolutions from lit pixels, if it has been attached."""
+    shades = COURSE_GREYS
 
     def __init__(self, spaces: Spaces) -> None:
-        super().__init__()
-        hidden, output = CHANNELS
-        self.conv1 = nn.Conv2d(2, hidden, KERNEL, STRIDES[0], bias=False)
-        self.conv2 = nn.Conv2d(hidden, output, KERNEL, STRIDES[1])
-        self.fc1 = nn.Linear(output * SIZES[1] ** 2, self.features)
-
-    def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
-        return list_lit(observations)
+        super().__init__(spaces)
+        self.conv1 = nn.Conv2d(2, 4, kernel_size=6, stride=2, bias=False)
+        self.conv2 = nn.Conv2d(4, 16, kernel_size=6, stride=4)
+        self.fc1 = nn.Linear(16 * 9 * 9, self.features)
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        planes = planes_of(observations)
-        return self.forward((planes * planes.new_tensor(self.shades)[:, None, None]).sum(2))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        """`inputs` are lit pixels, or else the course's own screens of floats."""
-        if inputs.is_floating_point():
-            hidden = self.conv2(self.conv1(inputs).relu())
-        elif self.sparse_convolutions:
-            sparse = self.sparse_convolutions(inputs, self.conv1.weight, self.conv2.weight)
-            hidden = (sparse + self.conv2.bias).permute(0, 3, 1, 2)
-        else:
-            return self.forward(course_screens(inputs, self.shades))
-        return torch.relu(self.fc1(hidden.relu().flatten(1)))
+        """A student's function passes the course's own screens, which are floats already."""
+        if not observations.is_floating_point():
+            observations = course_screens(observations, self.shades)
+        hidden = self.conv2(self.conv1(observations).relu()).relu()
+        return self.fc1(hidden.flatten(1)).relu()
 
     def make_head(self, outputs: int) -> nn.Module:
         return _OneLogit(self.features, 1)

@@ -10,9 +10,12 @@ import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor, nn
 
+from pong_pg.games import screens as pong
+
 # A press moves Pong's paddle for about 13 frames, so recent actions are part of the state.
 RECENT_ACTIONS = 4
 NO_ACTION = -1
+SCREENS_AT_ONCE = 512  # when spans are painted, since screens of floats take much memory
 Weighted = TypeVar("Weighted", nn.Linear, nn.Conv2d)
 
 
@@ -80,7 +83,6 @@ class Network(nn.Module):
     """Whether rollouts hold whole observations, because `encode` does not make them tiny."""
     searchable: ClassVar[bool] = True
     """Whether it has few enough weights for episodic PPO to search them."""
-    twice_differentiable: ClassVar[bool] = True
     prefers_gpu = False
 
     @classmethod
@@ -99,6 +101,10 @@ class Network(nn.Module):
     def observe(self, inputs: Tensor) -> None:
         """Gets each rollout's inputs after its update, in case it keeps statistics of them."""
 
+    def try_out(self) -> list[str]:
+        """Before a run, refuses a network that cannot work. Returns notes on likely slips."""
+        return []
+
     def make_head(self, outputs: int) -> nn.Module:
         """Make the output layer. Its weights are small, so the first policy is nearly uniform."""
         return orthogonal(nn.Linear(self.features, outputs), gain=0.01)
@@ -110,6 +116,85 @@ class PongOnly(Network):
     reads = "Pong's screens"
     keeps_observations = False
     searchable = False
+
+
+class ScreenNetwork(Network):
+    """A network that is defined on whole screens, by `from_observations` alone.
+
+    The compiled twin in fast/sparse follows any of these. Its inputs come in one of three forms:
+    the screens themselves; each sample's screens in a row, followed by its recent actions; or
+    Pong's spans (see games/screens.py), followed by the recent actions.
+    """
+
+    reads = "screens"
+    searchable = False
+    prefers_gpu = True
+    uses_past_actions = False
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.spaces = spaces
+
+    def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
+        screens = super().encode(observations, recent_actions)
+        if not self.uses_past_actions:
+            return screens
+        # A byte cannot hold NO_ACTION, so actions are counted from that.
+        actions = (recent_actions - NO_ACTION).astype(screens.dtype)
+        return np.concatenate([screens.reshape(len(screens), -1), actions], axis=1)
+
+    def decode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The screens and the recent actions in any form of inputs."""
+        if holds_spans(inputs):
+            return screens_from_spans(inputs[:, :-RECENT_ACTIONS]), inputs[:, -RECENT_ACTIONS:]
+        if not self.uses_past_actions:
+            return inputs, inputs.new_zeros(len(inputs), 0)
+        screens = inputs[:, :-RECENT_ACTIONS].unflatten(1, self.spaces.observation_shape)
+        return screens, inputs[:, -RECENT_ACTIONS:].long() + NO_ACTION
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if len(inputs) > SCREENS_AT_ONCE and holds_spans(inputs):
+            return torch.cat([self.forward(part) for part in inputs.split(SCREENS_AT_ONCE)])
+        return self.from_observations(*self.decode(inputs))
+
+    def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class PongScreenNetwork(ScreenNetwork):
+    """One that relies on Pong's colours. Its rollouts hold only spans, which take little room."""
+
+    reads = "Pong's screens"
+    keeps_observations = False
+    prefers_gpu = False
+
+    def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
+        return encode_spans(observations, recent_actions)
+
+
+def encode_spans(screens: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
+    """A few bytes for each sample, in place of thousands of pixels."""
+    return np.concatenate([pong.spans_of(screens), recent_actions], axis=1, dtype=np.int8)
+
+
+def holds_spans(inputs: Tensor) -> bool:
+    return inputs.dtype == torch.int8 and inputs.ndim == 2
+
+
+def profiles_from_spans(spans: Tensor) -> Tensor:
+    """(B, frames * SPAN_FIELDS) to (B, frames, 4, 80): whether each span covers each place."""
+    starts, lengths = spans.long().unflatten(1, (-1, len(pong.PROFILES), 2, 1)).unbind(-2)
+    along = torch.arange(pong.PONG_SIZE, device=spans.device)
+    return (along >= starts) & (along < starts + lengths)
+
+
+def screens_from_spans(spans: Tensor) -> Tensor:
+    """(B, frames * SPAN_FIELDS) to Pong's screens (B, frames, 80, 80)."""
+    ball_x, ball_y, agent_y, opponent_y = profiles_from_spans(spans).byte().unbind(2)
+    paddles = ball_x.new_zeros(*ball_x.shape, pong.PONG_SIZE)
+    paddles[..., pong.OPPONENT_COLUMNS] = pong.OPPONENT * opponent_y[..., None]
+    paddles[..., pong.AGENT_COLUMNS] = pong.AGENT * agent_y[..., None]
+    return torch.maximum(paddles, pong.BALL * ball_y[..., None] * ball_x[..., None, :])
 
 
 def orthogonal(layer: Weighted, gain: float = math.sqrt(2)) -> Weighted:

@@ -1,6 +1,6 @@
 """The policy, which is a network with output layers, and the Actor that plays envs with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ from pong_pg.maths.distributions import Categorical, Distribution, Gaussian
 from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
 from pong_pg.networks.course import BinaryCourseNetwork, CourseNetwork
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces, orthogonal
+from pong_pg.networks.own import UserNetwork
 from pong_pg.networks.pong import PongNetwork, TinyPongNetwork
-from pong_pg.networks.standard import MlpNetwork, NatureNetwork, TinyMlpNetwork, UserNetwork
+from pong_pg.networks.standard import MlpNetwork, NatureNetwork, SmallCnn, TinyMlpNetwork
 from pong_pg.support.errors import unknown
 from pong_pg.support.heartbeat import beat
 from pong_pg.usercode.references import is_reference
@@ -24,6 +25,7 @@ Stream = np.random.Generator | None
 
 # Each of these also needs a family, in recipes.py.
 NETWORKS: dict[str, type[Network]] = {
+    "cnn": SmallCnn,
     "correlation": CorrelationNetwork,
     "correlation-wide": WideCorrelationNetwork,
     "course": CourseNetwork,
@@ -74,36 +76,39 @@ class Policy(nn.Module):
         # A twin is compiled code that stands in for a trunk and its heads. See fast/twins.py.
         self.twin: Any = None
         self.critic_twin: Any = None
+        self.pool: Any = None  # the threads of a run's compiled code, unless it has none
         # It stays in eval mode, or dropout and batch statistics would make the policy that learns
         # differ from the one that acts.
         self.eval()
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Logits (B, k), and values (B,) if the critic shares the trunk."""
-        if self.twin:
-            logits, *values = self.twin(inputs)
-            return logits, values[0].view(-1) if values else None
-        features = self.trunk(inputs)
-        logits = self.action_head(features)
+    def forward(self, inputs: Tensor, first_order: bool = False) -> tuple[Tensor, Tensor | None]:
+        """Logits (B, k), and values (B,) if the critic shares the trunk.
+
+        With `first_order`, a twin may leave out the network's own second derivatives.
+        """
+        logits, *values = _outputs(self.trunk, self.heads(), self.twin, inputs, first_order)
         if self.log_std is not None:
             logits = torch.cat([logits, self.log_std.expand_as(logits)], -1)
+        return logits, values[0].squeeze(-1) if values else None
+
+    def heads(self) -> list[nn.Module]:
+        """The layers that read `trunk`."""
         if self.value_head is None or self.critic_trunk is not None:
-            return logits, None
-        return logits, self.value_head(features)[:, 0]
+            return [self.action_head]
+        return [self.action_head, self.value_head]
 
     def value(self, inputs: Tensor) -> Tensor:
         """Values (B,). Their gradient reaches `critic_parameters` only."""
         assert self.value_head is not None
-        if self.critic_twin:
-            return self.critic_twin(inputs)[0].view(-1)
-        if self.twin and not torch.is_grad_enabled():
-            return self.twin(inputs)[1].view(-1)
         if self.critic_trunk is not None:
-            features = self.critic_trunk(inputs)
+            (values,) = _outputs(self.critic_trunk, [self.value_head], self.critic_twin, inputs)
+        elif not torch.is_grad_enabled():
+            _, values = _outputs(self.trunk, self.heads(), self.twin, inputs)
         else:
             with torch.no_grad():
-                features = self.trunk(inputs)
-        return self.value_head(features)[:, 0]
+                (features,) = _outputs(self.trunk, [nn.Identity()], self.twin, inputs)
+            values = self.value_head(features)
+        return values.squeeze(-1)
 
     def observe(self, inputs: Tensor) -> None:
         self.trunk.observe(inputs)
@@ -133,6 +138,17 @@ class Policy(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.action_head.parameters()).device
+
+
+def _outputs(
+    trunk: Network, heads: Sequence[nn.Module], twin: Any, inputs: Tensor, first_order: bool = False
+) -> Sequence[Tensor]:
+    """Each head's output: from the twin, if there is one and it can follow this call."""
+    outputs = twin(trunk, heads, inputs, first_order) if twin else None
+    if outputs is None:
+        features = trunk(inputs)
+        outputs = [head(features) for head in heads]
+    return outputs
 
 
 class Behaviour(NamedTuple):

@@ -7,20 +7,21 @@ weights that episodic PPO can search them.
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import avg_pool2d, conv2d
 
-from pong_pg.games.screens import PONG_SIZE
-from pong_pg.networks.lit import (
-    COLOURS,
-    MAX_LIT,
-    SLOPES,
-    colour_planes,
-    list_lit,
-    moments,
-    planes_of,
+from pong_pg.games.screens import GREYS, PONG_SIZE, lit_pixels
+from pong_pg.networks.network import (
+    RECENT_ACTIONS,
+    PongOnly,
+    PongScreenNetwork,
+    Spaces,
+    one_hot,
+    orthogonal,
 )
-from pong_pg.networks.network import RECENT_ACTIONS, PongOnly, Spaces, one_hot, orthogonal
 
+COLOURS = len(GREYS)
+_Y, _X = np.linspace(-1, 1, PONG_SIZE)[np.indices((PONG_SIZE, PONG_SIZE))].reshape(2, -1)
+SLOPES = np.stack([_Y, _X * _Y])  # each pixel's y and x y, where both run from -1 to 1
 KERNEL_ROWS, STRIDE, CHANNELS = 32, 4, 16
 FREE_ROWS = 12  # the kernel's rows are a smooth mix of this many
 PADDING = KERNEL_ROWS - STRIDE
@@ -28,7 +29,6 @@ OUTPUT_ROWS = (PONG_SIZE + KERNEL_ROWS) // STRIDE - 1
 KNOT_SPACING = 8  # along x, the kernel is a straight line between knots this far apart
 KNOTS = PONG_SIZE // KNOT_SPACING + 1
 BANDS = 4  # the output rows are pooled into this many overlapping bands
-AT_ONCE = 512  # a batch is split up, because each sample's colour planes take 150 kB
 HIDDEN = 128  # the width of the dense layers
 COLOUR_SCALES = (0.25, 0.25, 4.0)  # the ball has 2 pixels to a paddle's 16, and matters more
 # A lit pixel of each colour counts this much in its row, and in its column. So each thing adds up
@@ -44,14 +44,31 @@ def blur(outputs: int, inputs: int, width: float) -> Tensor:
     return nn.functional.normalize(bumps * (bumps > 1e-3), dim=1)
 
 
-def interpolation() -> Tensor:
-    """(80, KNOTS): each pixel's share of the two evenly spaced knots around it."""
-    position = torch.arange(PONG_SIZE)[:, None] / KNOT_SPACING
-    return (1 - (position - torch.arange(KNOTS)).abs()).clamp(min=0)
+def planes_of(screens: Tensor) -> Tensor:
+    """(B, frames, 80, 80) to 0s and 1s, (B, frames * COLOURS, 80, 80): a plane for each colour."""
+    frames = range(screens.shape[1])
+    return torch.stack([screens[:, frame] == grey for frame in frames for grey in GREYS], 1).float()
+
+
+def at_knots(planes: Tensor) -> Tensor:
+    """(B, C, 80, 80) to (B, C, 80, KNOTS): each pixel is shared by the two knots around it."""
+    offsets = torch.arange(-KNOT_SPACING, KNOT_SPACING, device=planes.device)
+    triangle = (1 - offsets.abs() / KNOT_SPACING).repeat(planes.shape[1], 1, 1, 1)
+    steps = dict(stride=(1, KNOT_SPACING), padding=(0, KNOT_SPACING))
+    return conv2d(planes, triangle, groups=planes.shape[1], **steps)  # type: ignore[call-overload]
+
+
+def moments(screens: np.ndarray) -> np.ndarray:
+    """(B, frames, 80, 80) to each colour's sums over the two SLOPES: (B, frames, COLOURS, 2)."""
+    screen, pixel, grey = lit_pixels(screens)
+    plane = screen * COLOURS + np.searchsorted(GREYS, grey)
+    planes = len(screens) * screens.shape[1] * COLOURS
+    sums = [np.bincount(plane, slope[pixel], planes) for slope in SLOPES]
+    return np.stack(sums, -1).astype(np.float32).reshape(*screens.shape[:2], COLOURS, 2)
 
 
 class ScreenConvolution(nn.Module):
-    """Colour planes (B, frames, COLOURS, 80, 80) to (B, BANDS * CHANNELS).
+    """Colour planes (B, frames * COLOURS, 80, 80) to (B, BANDS * CHANNELS).
 
     Sliding along y lets "the ball is above the paddle" be learned once for all heights. The
     kernel is a fixed, smoothing function of the weights, so neighbouring pixels learn together.
@@ -84,7 +101,7 @@ class ScreenConvolution(nn.Module):
         return (self.along_y @ rows).view(planes, KERNEL_ROWS, KNOTS, CHANNELS)
 
     def forward(self, planes: Tensor) -> Tensor:
-        screens = (planes @ interpolation().to(planes.device)).flatten(1, 2)
+        screens = at_knots(planes)
         kernel = self.kernel().permute(3, 0, 1, 2)
         rows = conv2d(screens, kernel, self.bias, stride=(STRIDE, 1), padding=(PADDING, 0))
         return (self.bands @ rows.relu()[..., 0].mT).flatten(1)
@@ -103,18 +120,21 @@ class DetailLayer(nn.Module):
         self.weight = nn.Parameter(torch.zeros(frames * COLOURS * 2 * PONG_SIZE, HIDDEN))
 
     def forward(self, planes: Tensor) -> Tensor:
-        sums = torch.stack([planes.sum(-1), planes.sum(-2)], -2)
+        # As pooling, and not as `sum`, these are layers that the compiled twin can follow.
+        rows = avg_pool2d(planes, (1, PONG_SIZE)).flatten(2)
+        columns = avg_pool2d(planes, (PONG_SIZE, 1)).flatten(2)
+        sums = PONG_SIZE * torch.stack([rows, columns], -2).unflatten(1, (-1, COLOURS))
         sums = sums * sums.new_tensor(DETAIL_SCALES)[..., None]
         return sums.diff(prepend=torch.zeros_like(sums[..., :1])).flatten(1) @ self.weight
 
 
-class PongNetwork(PongOnly):
+class PongNetwork(PongScreenNetwork):
     """The screen's convolution, its fine detail and the recent actions, then two dense layers."""
 
     features = HIDDEN
 
     def __init__(self, spaces: Spaces) -> None:
-        super().__init__()
+        super().__init__(spaces)
         self.convolution = ScreenConvolution(frames=spaces.observation_shape[0])
         self.detail = DetailLayer(frames=spaces.observation_shape[0])
         self.actions = spaces.actions
@@ -124,20 +144,8 @@ class PongNetwork(PongOnly):
         # Without a norm, half of a layer's units can die during training.
         self.first_norm, self.second_norm = nn.LayerNorm(HIDDEN), nn.LayerNorm(HIDDEN)
 
-    def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
-        lit = list_lit(observations).reshape(len(observations), -1)
-        return np.concatenate([lit, recent_actions], axis=1)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        if len(inputs) > AT_ONCE:
-            return torch.cat([self.forward(part) for part in inputs.split(AT_ONCE)])
-        planes = colour_planes(inputs[:, :-RECENT_ACTIONS].unflatten(1, (-1, MAX_LIT)))
-        return self.layers(planes, inputs[:, -RECENT_ACTIONS:])
-
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        return self.layers(planes_of(observations), past_actions)
-
-    def layers(self, planes: Tensor, past_actions: Tensor) -> Tensor:
+        planes = planes_of(observations)
         recent = one_hot(past_actions, self.actions).flatten(1)
         hidden = self.first(torch.cat([self.convolution(planes), recent], 1)) + self.detail(planes)
         hidden = self.first_norm(hidden).relu()
@@ -165,14 +173,14 @@ class TinyPongNetwork(PongOnly):
         self.one_hot = np.eye(spaces.actions + 1, spaces.actions, dtype=np.float32)
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
-        pooled = moments(list_lit(observations))
+        pooled = moments(observations)
         pooled *= np.array(self.COLOUR_SCALES, np.float32)[:, None]
         pooled[:, :-1] = self.MOTION_SCALE * np.diff(pooled, axis=1)
         by_slope = np.moveaxis(pooled, -1, 1).reshape(len(pooled), -1)
         return np.concatenate([by_slope, self.one_hot[recent_actions[:, -1]]], axis=1)
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        planes = planes_of(observations).flatten(-2)
+        planes = planes_of(observations).unflatten(1, (-1, COLOURS)).flatten(-2)
         pooled = (
             planes @ planes.new_tensor(SLOPES).T * planes.new_tensor(self.COLOUR_SCALES)[:, None]
         )

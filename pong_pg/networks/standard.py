@@ -1,25 +1,61 @@
-"""The usual networks for Atari and for vector observations, and the wrapper for a user's own."""
+"""Ordinary networks: a small CNN, the usual one for Atari, and dense ones for vectors."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from pong_pg.networks.network import Network, Spaces, as_floats, orthogonal
-from pong_pg.support.errors import InputError, RunError
-from pong_pg.usercode.loading import UserCode
+from pong_pg.networks.network import (
+    RECENT_ACTIONS,
+    Network,
+    ScreenNetwork,
+    Spaces,
+    as_floats,
+    one_hot,
+    orthogonal,
+)
 
 
-class NatureNetwork(Network):
+class SmallCnn(ScreenNetwork):
+    """Two convolutions and two dense layers. Every weight is learned, and none knows of Pong."""
+
+    features = 96
+    uses_past_actions = True
+    prefers_gpu = False  # its compiled twin is the quicker
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self.convolutions = nn.Sequential(
+            orthogonal(nn.Conv2d(spaces.observation_shape[0], 16, kernel_size=8, stride=4)),
+            nn.ReLU(),
+            orthogonal(nn.Conv2d(16, 16, kernel_size=4, stride=2)),
+            nn.ReLU(),
+            nn.Flatten(),
+        )
+        size = self.convolutions(torch.zeros(1, *spaces.observation_shape)).shape[1]
+        # Behind a LayerNorm only a matrix's direction counts, and a small one turns sooner.
+        self.dense = nn.Sequential(
+            orthogonal(nn.Linear(size + RECENT_ACTIONS * spaces.actions, self.features), gain=0.5),
+            nn.LayerNorm(self.features),
+            nn.ReLU(),
+            orthogonal(nn.Linear(self.features, self.features), gain=0.5),
+            nn.LayerNorm(self.features),
+            nn.ReLU(),
+        )
+
+    def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        seen = self.convolutions(as_floats(observations))
+        done = one_hot(past_actions, self.spaces.actions).flatten(1)
+        return self.dense(torch.cat([seen, done], dim=1))
+
+
+class NatureNetwork(ScreenNetwork):
     """The network that Mnih et al. used for Atari games in Nature (2015)."""
 
     features = 512
-    reads = "screens"
-    searchable = False
-    prefers_gpu = True
 
     def __init__(self, spaces: Spaces) -> None:
-        super().__init__()
+        super().__init__(spaces)
         convolutions = nn.Sequential(
             orthogonal(nn.Conv2d(spaces.observation_shape[0], 32, 8, stride=4)),
             nn.ReLU(),
@@ -32,8 +68,8 @@ class NatureNetwork(Network):
         size = convolutions(torch.zeros(1, *spaces.observation_shape)).shape[1]
         self.layers = nn.Sequential(convolutions, orthogonal(nn.Linear(size, 512)), nn.ReLU())
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.layers(as_floats(inputs))
+    def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.layers(as_floats(observations))
 
 
 class MlpNetwork(Network):
@@ -70,29 +106,3 @@ class MlpNetwork(Network):
 
 class TinyMlpNetwork(MlpNetwork):
     widths = (16,)
-
-
-class UserNetwork(Network):
-    """CLASS(observation_shape), a module from float observations (B, ...) to features (B, D)."""
-
-    prefers_gpu = True
-
-    def __init__(self, spaces: Spaces, reference: str) -> None:
-        super().__init__()
-        self.prefers_gpu = spaces.pixels
-        self.code = UserCode(reference)
-        contract = "It must be an nn.Module made from the observation's shape, from (B, *shape) to"
-        try:
-            with self.code.running():
-                self.module = self.code.target(spaces.observation_shape)
-                output = self.module.eval()(torch.zeros(2, *spaces.observation_shape))
-        except RunError as error:
-            raise InputError(f"{error}. {contract} (B, D).") from error
-        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
-            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise InputError(f"{reference} gave {got} for 2 observations. {contract} (B, D).")
-        self.features = output.shape[1]
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        with self.code.running():
-            return self.module(as_floats(inputs))

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from pong_pg.algorithms.eppo import with_context
 from pong_pg.course import readers
-from pong_pg.fast.twins import accelerate
+from pong_pg.fast.twins import attach_twin
 from pong_pg.games.choose import game_for
 from pong_pg.games.game import Game
 from pong_pg.networks.network import Spaces
@@ -58,7 +58,7 @@ class SavedPolicy:
         if self.context is not None:
             forward = with_context(self.policy, self.context)
             return Actor(self.policy, forward, len(streams), streams)
-        accelerate(self.policy)
+        attach_twin(self.policy)
         return Actor(self.policy, self.policy, len(streams), streams)
 
     def require_trust(self, named_env: str | None) -> None:

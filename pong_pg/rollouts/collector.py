@@ -11,6 +11,7 @@ import torch
 
 from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.game import Envs
+from pong_pg.networks.network import RECENT_ACTIONS, encode_spans, screens_from_spans
 from pong_pg.networks.policy import Actor, Behaviour, Policy
 from pong_pg.rollouts.rollout import Rollout
 from pong_pg.settings.declared import RolloutOptions
@@ -144,6 +145,10 @@ class Collector:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rewards.load_state_dict(state["rewards"])
+        if "inputs" in state:  # a compiled collector saves spans in place of screens
+            spans, actions = torch.as_tensor(state["inputs"]).tensor_split([-RECENT_ACTIONS], dim=1)
+            envs = state["envs"] | {"stack": screens_from_spans(spans)}
+            state = {"envs": envs, "recent_actions": actions}
         if "envs" in state:
             self.observations = self.envs.load_state_dict(state["envs"])
             self.actor.recent_actions[:] = state["recent_actions"]
@@ -153,37 +158,34 @@ class Collector:
     def _values(self, inputs: np.ndarray) -> np.ndarray:
         if self.policy.critic == "none":
             return np.zeros(len(inputs), np.float32)
-        at_once = SCREENS_AT_ONCE if inputs.ndim == 4 else len(inputs)
+        at_once = SCREENS_AT_ONCE if inputs.dtype == np.uint8 else len(inputs)
         parts = torch.from_numpy(inputs).split(at_once)
         values = [self.policy.value(part.to(self.policy.device)) for part in parts]
         return torch.cat(values).cpu().numpy()
 
 
 class CompiledCollector(Collector):
-    """It writes every rollout into the same memory, so each lasts only until the next."""
+    """The same rollouts, whose inputs are Pong's spans whatever the network."""
 
     envs: AtariEnvs
 
     @staticmethod
     def can_play(envs: Envs, policy: Policy, behaviour: Behaviour) -> bool:
-        is_usual = type(envs) is AtariEnvs and behaviour == Behaviour(policy)
-        return is_usual and envs.engine == "fast" and policy.twin is not None
-
-    def __post_init__(self) -> None:
-        from pong_pg.fast.correlation.rollout import CompiledRollout
-
-        super().__post_init__()
-        steps = self.options.rollout_steps
-        self._rollout = CompiledRollout(self.envs, self.policy.twin, steps)
-        self._uniforms = np.zeros((steps, self.envs.num_envs, self.policy.spaces.actions))
+        if type(envs) is not AtariEnvs or "Pong's screens" not in envs.rules.observes:
+            return False
+        return envs.engine == "fast" and behaviour == Behaviour(policy) and policy.twin is not None
 
     def start_episodes(self) -> None:
         super().start_episodes()
-        self._inputs = self.actor.encode(self.observations)
+        self._inputs = encode_spans(self.observations, self.actor.recent_actions)
 
     def play(self) -> Played:
-        draws = self.envs.draw_ahead(self.options.rollout_steps)
-        record = self._rollout.play(self._inputs, draws, self.rng.random(out=self._uniforms))
+        from pong_pg.fast.rollout import play_rollout  # numba is slow to import
+
+        steps = self.options.rollout_steps
+        draws = self.envs.draw_ahead(steps)
+        uniforms = self.rng.random((steps, self.envs.num_envs, self.policy.spaces.actions))
+        record = play_rollout(self.envs, self.policy, self._inputs, draws, uniforms)
         return Played(
             inputs=record.inputs,
             logits=record.outputs[: self.policy.spaces.actions].transpose(1, 2, 0),
@@ -205,10 +207,8 @@ class CompiledCollector(Collector):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rewards.load_state_dict(state["rewards"])
-        self.envs.load_state_dict(state["envs"])
-        self._inputs = np.asarray(state["inputs"])
-        self.started = True
+        super().load_state_dict(state)
+        self._inputs = encode_spans(self.observations, self.actor.recent_actions)
 
 
 class RewardTransform:

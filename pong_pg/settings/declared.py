@@ -136,6 +136,13 @@ class OtherAtariRules:
 
 @dataclass(frozen=True)
 class PongRules:
+    screens: str = setting(
+        "pong",
+        "what the policy sees of Pong. pong: the field alone, as 80x80 pixels on a black "
+        "background; standard: the whole picture as 84x84 greys, as in the research literature",
+        choices=("pong", "standard"),
+        only_for="Pong",
+    )
     course_timing: bool = setting(
         False,
         "play Pong as the Udacity course does: an idle step follows each action, and each game "
@@ -400,6 +407,11 @@ class EngineOptions:
 
 @dataclass(frozen=True)
 class TorchOptions:
+    compiled: bool = setting(
+        True,
+        "on a CPU, run the network and the optimiser as compiled code, which gives the same "
+        "results up to rounding, many times as quickly; --no-compiled runs them in plain torch",
+    )
     device: str = setting(
         "auto",
         "where the network runs. auto: on a CUDA GPU if there is one and the network gains by it, "

@@ -38,9 +38,12 @@ class Recipe(NamedTuple):
 
     wanted: RecipeKey
     used: RecipeKey
+    for_own_network: bool = False
 
     def values(self) -> Settings:
         values = recipes.RECIPES[self.used] | recipes.NETWORK_NEEDS.get(self.wanted.family, {})
+        if self.for_own_network and self.used.game == "pong" and "screens" not in values:
+            values |= recipes.OWN_NETWORK_ON_PONG
         if self.wanted.algorithm == OWN_ALGORITHM:
             del values["epochs"]
             values["surrogate"] = _WITHOUT_CLIPPING[values["surrogate"]]
@@ -62,7 +65,8 @@ def find_recipe(game: str, network: str | None, algorithm: str, preset: str) -> 
     else:
         family = recipes.FAMILIES.get(network, "mlp" if game == "vector" else "cnn")
     used = by_family.get(family) or by_family.get("cnn") or first
-    return Recipe(RecipeKey(game, family, algorithm, preset), used)
+    is_own = network is not None and network not in recipes.FAMILIES
+    return Recipe(RecipeKey(game, family, algorithm, preset), used, is_own)
 
 
 def over_defaults(

@@ -53,3 +53,28 @@ def repeatable(seed: int, on_cuda: bool) -> Iterator[None]:
             yield
     finally:
         cudnn.deterministic, cudnn.benchmark = before
+
+
+def is_transformed() -> bool:
+    """Whether torch is tracing, exporting, vectorising or casting the code that now runs.
+
+    Compiled twins are opaque to all of those, so they stand aside.
+    """
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether anyone has asked to be called when this module, or a part of it, runs."""
+    return any(
+        part._forward_hooks
+        or part._forward_pre_hooks
+        or part._backward_hooks
+        or part._backward_pre_hooks
+        for part in module.modules()
+    )

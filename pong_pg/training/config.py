@@ -37,7 +37,17 @@ from pong_pg.usercode.objects import reference_to
 from pong_pg.usercode.references import is_reference
 
 # These choose the recipe, or have no bearing on what is learned.
-_NOT_OF_THE_RECIPE = {"algo", "env", "network", "preset", "seed", "out", "init", "device"}
+_NOT_OF_THE_RECIPE = {
+    "algo",
+    "env",
+    "network",
+    "preset",
+    "seed",
+    "out",
+    "init",
+    "device",
+    "compiled",
+}
 _NOT_OF_THE_RECIPE |= fields_of(EngineOptions, Outputs).keys()
 
 _AllSettings: Any = make_dataclass(
@@ -148,4 +158,7 @@ def _recipe_for(given: Settings) -> Recipe:
     network_class(settings["network"])  # refuses an unknown name
     algorithm = declared_algorithm(settings["algo"])
     ours = [name for name, built_in in ALGORITHMS.items() if issubclass(algorithm, built_in)]
-    return find_recipe(game, given.get("network"), ours[0] if ours else OWN_ALGORITHM, preset)
+    network = given.get("network")
+    if network is None and settings["screens"] == "standard" and preset != "standard":
+        network = "cnn"  # the usual network of Pong can read only the small screens
+    return find_recipe(game, network, ours[0] if ours else OWN_ALGORITHM, preset)

@@ -61,10 +61,11 @@ def _reasons(config: Any) -> Iterator[str]:
 
 def _network_conflicts(config: Any) -> Iterator[str]:
     network = network_class(config.network)
-    offered = ("anything", *game_class(config.env).observes)
+    offered = ("anything", *config.game.observes)
     if network.reads not in offered:
         fitting = ", ".join(name for name, other in NETWORKS.items() if other.reads in offered)
-        yield f"--network {config.network} cannot read {config.env}. Choices: {fitting}."
+        what = "--screens standard" if config.screens == "standard" else config.env
+        yield f"--network {config.network} cannot read {what}. Choices: {fitting}."
     yield from network.conflicts(config)
 
 

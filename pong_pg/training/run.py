@@ -249,7 +249,8 @@ def _run(
                 loop.run(watchers)
             from pong_pg.training.finish import finish_run  # matplotlib is slow to import
 
-            facts = {"engine": engine, "device": trainer.policy.device.type}
+            facts: dict[str, Any] = {"engine": engine, "device": trainer.policy.device.type}
+            facts["compiled"] = trainer.policy.twin is not None
             finish_run(config, folder, trainer.budget, loop.seconds, facts)
     except WorkerError as error:
         raise WorkerError(f"{error}. Go on from the last checkpoint with: {go_on}") from error

@@ -1,6 +1,7 @@
 """Builds a Trainer from a Config. Each part is handed only the group of settings that it uses."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +13,7 @@ from pong_pg.algorithms.metrics import MeasuredCredit, Meter
 from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.course.student import StudentSurrogate, has_course_signature
 from pong_pg.fast.envs import Engine
-from pong_pg.fast.twins import accelerate
+from pong_pg.fast.twins import compile_for_training
 from pong_pg.games.game import Envs
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy, network_class
@@ -28,6 +29,8 @@ from pong_pg.training.init import carry_over
 from pong_pg.training.trainer import Budget, Scoreboard, Trainer
 from pong_pg.usercode.loading import read_options
 from pong_pg.usercode.references import is_reference
+
+log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -69,10 +72,13 @@ def _make_policy(config: Config, envs: Envs) -> Policy:
     policy = Policy(spaces, config.network, config.critic)
     if policy.blank_input().nbytes * envs.num_envs * config.rollout_steps > MAX_ROLLOUT_BYTES:
         raise InputError("a rollout is over the memory limit. Lower --num-envs or --rollout-steps.")
+    for note in policy.trunk.try_out():
+        log.warning("Note: %s", note)
     if config.init:
         carry_over(config.init, policy)
     policy.to(_device(config.device, policy.trunk.prefers_gpu))
-    accelerate(policy, config.workers or available_cores())
+    if config.compiled:
+        compile_for_training(policy, config.workers or available_cores())
     return policy
 
 

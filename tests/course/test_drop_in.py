@@ -14,7 +14,6 @@ import torch
 import pong_pg
 from pong_pg import pong_utils
 from pong_pg.networks.course import course_screens
-from pong_pg.networks.lit import list_lit
 from tests.helpers import COURSE_VALUES, ROOT, read_video, write
 
 
@@ -86,7 +85,7 @@ def test_the_preset_sees_what_the_course_sees():
         env.step(action)
     for _ in range(12):  # far enough for both paddles to rest at the top, whatever the start
         frames, stack = [env.step(action)[0] for action in (4, 0)], ours.step(np.array([0]))[0]
-    seen = course_screens(torch.from_numpy(list_lit(stack)))
+    seen = course_screens(torch.from_numpy(stack))
     torch.testing.assert_close(seen, pong_utils.preprocess_batch(frames))
 
 

@@ -1,5 +1,6 @@
 import copy
-from dataclasses import fields
+import pickle
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -7,31 +8,32 @@ import torch
 
 import pong_pg
 from pong_pg import Config
-from pong_pg.fast import envs as engines, twins
-from pong_pg.fast.correlation import rollout
-from pong_pg.fast.orthogonal import Orthogonaliser
+from pong_pg.algorithms.optimiser import Optimiser
+from pong_pg.fast import envs as engines, rollout, twins
 from pong_pg.fast.threads import ThreadPool
-from pong_pg.fast.twins import accelerate
+from pong_pg.fast.twins import attach_twin
 from pong_pg.games import envs as atari
 from pong_pg.games.screens import LONGEST
 from pong_pg.maths.distributions import Categorical
-from pong_pg.maths.orthogonal import orthogonalise
-from pong_pg.maths.trust_region import fisher_product
-from pong_pg.networks.network import Spaces
+from pong_pg.maths.trust_region import fisher_product, flat_gradient
+from pong_pg.networks.correlation import CorrelationNetwork
+from pong_pg.networks.network import Spaces, encode_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
 from pong_pg.training.setup import open_trainer
-from tests.helpers import TINY, assert_same, flatten
+from tests.helpers import ROOT, TINY, Stop, assert_same, flatten, stop_after
+
+EXAMPLE = f"{ROOT}/examples/network.py:SmallConv"
 
 
-def pair(frames=3, actions=3, network="correlation", critic="shared"):
+def pair(frames=3, actions=3, network="correlation", critic="shared", noise=0.2):
     """A plain policy with no special weights, and a copy with its twin."""
     torch.manual_seed(0)
     plain = Policy(Spaces((frames, 80, 80), True, actions), network, critic)
     for parameter in plain.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
+        parameter.data += noise * torch.randn_like(parameter)
     fast = copy.deepcopy(plain)
-    accelerate(fast, threads=2)
+    assert attach_twin(fast, threads=2) is None
     assert fast.twin
     return plain, fast
 
@@ -78,7 +80,7 @@ def test_a_separate_critics_twin_equals_it():
 def test_fisher_products_pass_through_the_twin(critic):
     products = []
     for policy in pair(critic=critic):
-        logits, _ = policy(torch.from_numpy(policy.trunk.encode(*boxes(90, 3, 3))))
+        logits, _ = policy(torch.from_numpy(policy.trunk.encode(*boxes(90, 3, 3))), True)
         kl = Categorical(logits.detach()).kl(Categorical(logits)).mean()
         vector = torch.linspace(0, 999, len(flatten(policy.actor_parameters()))).sin()
         products.append(fisher_product(kl, policy.actor_parameters(), 0)(vector))
@@ -86,14 +88,112 @@ def test_fisher_products_pass_through_the_twin(critic):
     torch.testing.assert_close(*products, rtol=1e-3, atol=1e-4)
 
 
-def test_the_compiled_orthogonaliser_equals_the_plain_one():
+@pytest.mark.parametrize("network", ["cnn", "nature", "pong", "course", EXAMPLE])
+def test_every_network_on_screens_has_a_twin_that_equals_it(network):
+    plain, fast = pair(2, 2, network, noise=0.02)
+    screens, past = boxes(40, 2, 2)
+    features = fast.trunk.from_observations(torch.from_numpy(screens), torch.from_numpy(past))
+    for inputs in (encode_spans(screens, past), plain.trunk.encode(screens, past)):
+        outputs = torch.column_stack(fast(torch.from_numpy(inputs)))
+        assert fast.twin.has_gained
+        expected = torch.cat([head(features) for head in fast.heads()], 1)
+        assert_same(outputs, expected, list(fast.parameters()))
+        features = fast.trunk(torch.from_numpy(inputs))
+
+
+def test_a_gradient_penalty_through_the_twin_is_the_modules():
+    results = []
+    for policy in pair():
+        logits, values = policy(torch.from_numpy(policy.trunk.encode(*boxes(30, 3, 3))))
+        weights = list(policy.parameters())
+        slopes = torch.autograd.grad(
+            logits.sin().mean() + values.mean(), weights, create_graph=True
+        )
+        results.append(flat_gradient(sum(slope.square().sum() for slope in slopes), weights))
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("network", ["correlation", "cnn"])
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_policy_has_weights_of_its_own(network, copied):
+    _, policy = pair(network=network)
+    inputs = torch.from_numpy(encode_spans(*boxes(40, 3, 3)))
+    other, before = copied(policy), policy(inputs)[0]
+    torch.nn.init.zeros_(policy.action_head.weight)
+    assert other.twin(other.trunk, other.heads(), inputs) is not None
+    assert torch.equal(other(inputs)[0], before)
+    assert not torch.equal(policy(inputs)[0], before)
+
+
+CHANGES = {
+    "a new head": lambda policy, _: setattr(policy, "action_head", torch.nn.Linear(96, 3)),
+    "a new layer": lambda policy, _: setattr(policy.trunk, "first_norm", torch.nn.Tanh()),
+    "a hook": lambda policy, _: policy.trunk.second.register_forward_hook(lambda *call: -call[2]),
+    "a patch": lambda policy, _: setattr(policy.trunk, "layers", lambda x: x[:, :96]),
+    "wild inputs": lambda _, inputs: inputs.copy_(torch.randint(-128, 128, inputs.shape)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_module_runs_where_the_twin_cannot_follow(change):
+    _, policy = pair()
+    inputs = torch.from_numpy(encode_spans(*boxes(40, 3, 3)))
+    CHANGES[change](policy, inputs)
+    assert torch.equal(policy(inputs)[0], policy.action_head(policy.trunk(inputs)))
+
+
+def test_wild_spans_are_safe_in_the_twin_of_a_cnn():
+    _, policy = pair(network="cnn")
+    assert policy(torch.randint(-128, 128, (300, 28), dtype=torch.int8))[0].isfinite().all()
+
+
+def test_an_edited_network_trains_without_its_twin(monkeypatch, caplog):
+    def layers(self, features):
+        return self.second(features @ self.first).tanh()
+
+    monkeypatch.setattr(CorrelationNetwork, "layers", layers)
+    result = pong_pg.train(TINY | {"curve": False})
+    assert result.summary["compiled"] is False
+    assert "because its outputs differ" in caplog.text
+
+
+def test_a_rollout_that_is_kept_stays_as_it_was():
+    with open_trainer(Config(num_envs=4)) as trainer:
+        kept = trainer.collector.collect()
+        before = copy.deepcopy(kept)
+        trainer.collector.collect()
+    assert all(map(torch.equal, kept, before))
+
+
+def test_the_optimisers_twin_takes_torchs_steps():
     torch.manual_seed(0)
-    low_rank = torch.randn(64, 3) @ torch.randn(3, 64) + 0.01 * torch.randn(64, 64)
-    matrices = [torch.randn(201, 64), torch.randn(37, 64), low_rank, torch.zeros(64, 64)]
-    expected = list(map(orthogonalise, matrices))
-    assert torch.linalg.svdvals(expected[0]).numpy() == pytest.approx(1, abs=0.35)
-    Orthogonaliser(ThreadPool(2))(matrices)
-    torch.testing.assert_close(matrices, expected, rtol=0, atol=3e-3)
+    shapes = [(20, 900), (70, 5), (16, 3, 8, 8), (64, 64), (7,), (3, 9), ()]
+    start, targets = ([torch.randn(shape) for shape in shapes] for _ in range(2))
+    results = []
+    for pool in (None, ThreadPool(2)):
+        weights = [torch.nn.Parameter(x.clone()) for x in start]
+        optimiser = Optimiser(weights, 30.0, weights[:4], pool)
+        for step in range(8):
+            if step == 4 and pool is None:  # torch's go on from a saved state, as after resuming
+                state, optimiser = optimiser.state_dict(), Optimiser(weights, 30.0, weights[:4])
+                optimiser.load_state_dict(state)
+            loss = sum(((w - t) ** 4).sum() for w, t in zip(weights, targets, strict=True))
+            optimiser.step(loss, 0.01)
+        results.append([w.detach() - x for w, x in zip(weights, start, strict=True)])
+    assert all(change.abs().max() > 0.01 for change in results[0])
+    torch.testing.assert_close(*results, rtol=0, atol=2e-4)
+
+
+def test_a_cnns_compiled_rollout_is_the_plain_one():
+    config = Config(network="cnn", num_envs=32, rollout_steps=45, workers=2)
+    with open_trainer(config) as fast, open_trainer(replace(config, compiled=False)) as plain:
+        assert isinstance(fast.collector, CompiledCollector)
+        assert plain.policy.twin is plain.policy.pool is None
+        ours, expected = fast.collector.collect(), plain.collector.collect()
+    seen = (plain.policy.trunk.decode(one.inputs.flatten(0, 1)) for one in (ours, expected))
+    torch.testing.assert_close(*seen, check_dtype=False)
+    torch.testing.assert_close(ours[1:], expected[1:], rtol=1e-3, atol=1e-4)
+    assert ours.actions.unique().numel() > 1
 
 
 @pytest.mark.parametrize(
@@ -122,10 +222,11 @@ def test_a_compiled_rollout_equals_the_plain_one(monkeypatch, settings, most_fra
 
 
 @pytest.mark.parametrize("algo", ["ppo", "trpo"])
-def test_the_number_of_workers_changes_no_weight(algo):
+@pytest.mark.parametrize("network", ["correlation", "cnn"])
+def test_the_number_of_workers_changes_no_weight(algo, network):
     weights = []
     for workers in (1, 2, 5):
-        config = Config(algo=algo, num_envs=130, rollout_steps=40, workers=workers)
+        config = Config(algo=algo, network=network, num_envs=130, rollout_steps=20, workers=workers)
         with open_trainer(config) as trainer:
             trainer.step(), trainer.step()
         weights.append(flatten(list(trainer.policy.parameters())))
@@ -146,3 +247,24 @@ def test_without_numba_the_plain_code_trains_alike(monkeypatch, no_curve):
         for run in (fast, plain)
     )
     torch.testing.assert_close(*means, rtol=1e-3, atol=1e-6)
+
+
+def test_a_cnn_resumes_exactly():
+    settings = TINY | dict(network="cnn", num_envs=32, rollout_steps=8, steps=1024, curve=False)
+    whole = pong_pg.train(settings | {"out": "whole"})
+    with pytest.raises(Stop):
+        pong_pg.train(settings | {"out": "broken"}, on_update=stop_after(3))
+    resumed = pong_pg.resume("broken", workers=2)
+    assert whole.summary["compiled"] is True
+    weights = (torch.load(run.out / "policy.pt")["weights"] for run in (whole, resumed))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_either_collector_goes_on_from_the_others_checkpoint():
+    config = Config(network="cnn", num_envs=8, rollout_steps=20)
+    with open_trainer(config) as fast, open_trainer(replace(config, compiled=False)) as plain:
+        for first, second in ((fast, plain), (plain, fast)):
+            first.collector.collect()
+            second.load_state_dict(copy.deepcopy(first.state_dict()))
+            ours, theirs = first.collector.collect(), second.collector.collect()
+            torch.testing.assert_close(ours[1:], theirs[1:], rtol=1e-3, atol=1e-4)

@@ -5,10 +5,8 @@ from torch.nn.functional import conv2d, pad
 
 import pong_pg
 from pong_pg.algorithms.eppo import Population
-from pong_pg.fast.twins import accelerate
-from pong_pg.networks import lit
 from pong_pg.networks.correlation import correlate
-from pong_pg.networks.network import Spaces
+from pong_pg.networks.network import Spaces, encode_spans, screens_from_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.networks.pong import (
     DETAIL_SCALES,
@@ -16,7 +14,7 @@ from pong_pg.networks.pong import (
     STRIDE,
     DetailLayer,
     ScreenConvolution,
-    interpolation,
+    moments,
 )
 from tests.helpers import assert_same, flatten
 
@@ -37,22 +35,16 @@ def screens():
     return np.concatenate([played, scattered.reshape(played.shape)])
 
 
-def test_lit_pixels_lose_nothing(screens):
-    planes = lit.colour_planes(torch.from_numpy(lit.list_lit(screens))).numpy()
-    assert np.array_equal(np.einsum("bfcyx,c->bfyx", planes, [85, 170, 255]), screens)
-    with pytest.raises(ValueError, match="not one of Pong's"):
-        lit.list_lit(np.full((1, 2, 80, 80), 255, np.uint8))
-
-
 def test_the_first_layer_is_a_plain_convolution_of_the_screen(screens):
     torch.manual_seed(0)
     layer = ScreenConvolution(frames=2)
     torch.nn.init.normal_(layer.bias)
     planes = torch.from_numpy(screens)[:, :, None] == torch.tensor([85, 170, 255])[:, None, None]
-    kernel = layer.kernel().permute(3, 0, 1, 2) @ interpolation().T
+    shares = [np.interp(range(80), range(0, 81, 8), knot) for knot in np.eye(11)]
+    kernel = layer.kernel().permute(3, 0, 1, 2) @ torch.tensor(np.array(shares)).float()
     rows = conv2d(planes.flatten(1, 2).float(), kernel, layer.bias, STRIDE, (PADDING, 0)).relu()
     expected = torch.einsum("kr,bcr->bkc", layer.bands, rows[..., 0]).flatten(1)
-    output = layer(planes.float())
+    output = layer(planes.flatten(1, 2).float())
     assert_same(output, expected, list(layer.parameters()))
 
 
@@ -65,24 +57,15 @@ def test_the_detail_is_a_plain_linear_layer_of_the_screen(screens):
     per_pixel = rows[:, :, :, None] + columns[:, :, None, :]
     planes = torch.from_numpy(screens)[:, :, None] == torch.tensor([85, 170, 255])[:, None, None]
     expected = planes.flatten(1).float() @ per_pixel.flatten(0, 3)
-    output = layer(planes.float())
+    output = layer(planes.flatten(1, 2).float())
     assert_same(output, expected, [layer.weight])
-
-
-def test_the_course_networks_twin_equals_it(screens):
-    torch.manual_seed(0)
-    policy, inputs = Policy(SPACES, "course", "none"), torch.from_numpy(lit.list_lit(screens))
-    plain = policy.trunk(inputs)
-    accelerate(policy)
-    assert policy.trunk.sparse_convolutions
-    assert_same(policy.trunk(inputs), plain, list(policy.trunk.parameters()))
 
 
 def test_moments_are_sums_over_the_screen(screens):
     planes = screens[:, :, None] == np.array([85, 170, 255])[:, None, None]
     slope = np.linspace(-1, 1, 80)
     expected = np.stack([(slope @ planes).sum(-1), slope @ planes @ slope], -1)
-    assert lit.moments(lit.list_lit(screens)) == pytest.approx(expected, abs=1e-5)
+    assert moments(screens) == pytest.approx(expected, abs=1e-5)
 
 
 def test_correlation_finds_the_displacement():
@@ -102,6 +85,8 @@ def test_what_a_rollout_keeps_gives_the_features_of_the_pixels(rules):
     trunk = Policy(SPACES, "correlation", "none").trunk
     from_pixels = trunk.from_observations(torch.from_numpy(played), torch.from_numpy(past))
     assert torch.equal(trunk(torch.from_numpy(trunk.encode(played, past))), from_pixels)
+    spans = torch.from_numpy(encode_spans(played, past)[:, :-4])
+    assert np.array_equal(screens_from_spans(spans), played)
     public = pong_pg.features(played, past, actions=2)
     assert torch.equal(trunk.layers(public), from_pixels)
     assert len(from_pixels.unique(dim=0)) > 250

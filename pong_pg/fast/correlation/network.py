@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pong_pg.fast.compiler import Array, helper, kernel
 from pong_pg.fast.correlation import layers
@@ -20,21 +20,30 @@ from pong_pg.fast.correlation.layers import (
     Memory,
     Weights,
 )
-from pong_pg.fast.simd import aligned
+from pong_pg.fast.simd import LANES, aligned
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
-from pong_pg.networks.correlation import CorrelationNetwork
+from pong_pg.games.screens import LONGEST, PONG_SIZE, SPAN_FIELDS
+from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, holds_spans
+from pong_pg.support.torchstate import has_hooks, is_transformed
 
 MOST_PARTS = 32
+NARROWEST = 64  # the rows that hold a sample's list of features must have room for it
 
 
-class CompiledNetwork:
+class CorrelationTwin:
     """Encoded inputs (B, ...) to the output of each of `heads`.
 
     It holds no weights of its own: each call reads those of the plain modules.
     """
 
-    def __init__(self, trunk: CorrelationNetwork, heads: Sequence[Any], pool: ThreadPool) -> None:
-        self.pool, self.lookup, self.width = pool, tabulate(trunk.fixed), trunk.features
+    def __init__(self, trunk: Any, heads: Sequence[Any], pool: ThreadPool) -> None:
+        self.trunk, self.head_layers, self.pool = trunk, list(heads), pool
+        self.lookup, self.width = tabulate(trunk.fixed), trunk.features
+        outputs = sum(head.out_features for head in heads)
+        if self.width % LANES or self.width < NARROWEST or outputs > layers.MOST_OUTPUTS:
+            raise ValueError("the twin was not written for layers of these sizes")
+        self._made_for = _description(trunk, heads)
+        self._lowest, self._highest = _limits(self.lookup)
         self.scratch = layers.new_scratch(pool.size, self.width)
         self.height = MATRICES + self.width + len(trunk.first)
         vectors = [trunk.first_bias, *trunk.first_norm.parameters()]
@@ -52,11 +61,32 @@ class CompiledNetwork:
             places[head.bias] = HEAD_BIAS, self.heads[-1]
         self.parameters, self._places = list(places), list(places.values())
 
-    def __call__(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        call = _Call(self, inputs.contiguous().numpy())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CorrelationTwin, (self.trunk, self.head_layers, self.pool)
+
+    def follows(self, trunk: nn.Module, heads: Sequence[nn.Module]) -> bool:
+        """Whether these are still the modules that it was made for, and are called as usual."""
+        unchanged = _description(trunk, heads) == self._made_for
+        return unchanged and not any(map(has_hooks, (trunk, *heads))) and not is_transformed()
+
+    def __call__(
+        self, trunk: Any, heads: Sequence[Any], inputs: Tensor, first_order: bool = False
+    ) -> tuple[Tensor, ...] | None:
+        """Each head's output, or None if the modules themselves must run."""
+        if not self.follows(trunk, heads) or not self._is_in_the_tables(inputs):
+            return None
+        # The backward pass reads the inputs again, and by then the caller may have changed theirs.
+        call = _Call(self, inputs.numpy().copy(), first_order)
         if torch.is_grad_enabled():
             return _Forward.apply(call, *self.parameters)
         return call.forward(remember=False)
+
+    def _is_in_the_tables(self, inputs: Tensor) -> bool:
+        if not (holds_spans(inputs) and inputs.is_cpu and len(inputs)):
+            return False
+        if inputs.shape[1] != len(self._lowest):
+            return False
+        return _all_within(inputs.contiguous().numpy(), self._lowest, self._highest)
 
     def pack(self, parameters: Sequence[Tensor]) -> Weights:
         rows, transposed = aligned(self.height, self.width), aligned(self.width, self.width)
@@ -70,11 +100,39 @@ class CompiledNetwork:
         return [rows[place] for place in self._places]
 
 
+def _description(trunk: nn.Module, heads: Sequence[nn.Module]) -> list[Any]:
+    """Equal only for the very same layers and parameters, which nobody has converted or patched."""
+    found: list[Any] = []
+    for module in (part for whole in (trunk, *heads) for part in whole.modules()):
+        found += [id(module), type(module).forward, getattr(type(module), "layers", None)]
+        found += [id(value) for name, value in vars(module).items() if name != "training"]
+        found += [(id(p), p.dtype, p.shape, p.is_cpu) for p in module.parameters(recurse=False)]
+    return found
+
+
+def _limits(lookup: Lookup) -> tuple[Array, Array]:
+    """The least and the most that each number of an input may be."""
+    frames = lookup.readings[:, 0].max() // SPAN_FIELDS + 1
+    one_screen = [most for length in LONGEST for most in (PONG_SIZE - 1, length)]
+    lowest = [0] * frames * SPAN_FIELDS + [NO_ACTION] * RECENT_ACTIONS
+    highest = one_screen * frames + [lookup.actions - 1] * RECENT_ACTIONS
+    return np.array(lowest, np.int8), np.array(highest, np.int8)
+
+
+@kernel
+def _all_within(inputs: Array, lowest: Array, highest: Array) -> bool:
+    outside = False
+    for sample in range(len(inputs)):
+        for i in range(len(lowest)):
+            outside |= (inputs[sample, i] < lowest[i]) | (inputs[sample, i] > highest[i])
+    return not outside
+
+
 class _Call:
     """The network on one batch, at the weights that it had then."""
 
-    def __init__(self, network: CompiledNetwork, inputs: Array) -> None:
-        self.network, self.inputs = network, inputs
+    def __init__(self, network: CorrelationTwin, inputs: Array, first_order: bool) -> None:
+        self.network, self.inputs, self.first_order = network, inputs, first_order
         self.weights = network.pack(network.parameters)
         # Each part sums a gradient of its own, so their number must not depend on the threads'.
         self.parts = min(1 << max(len(inputs).bit_length() // 2 - 3, 0), MOST_PARTS)
@@ -110,13 +168,31 @@ class _Forward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *parameters: Tensor) -> tuple[Tensor, ...]:
         ctx.call = call
+        ctx.save_for_backward(*parameters)
         return call.forward(remember=True)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> Any:
-        if torch.is_grad_enabled():
+        if not torch.is_grad_enabled():
+            return None, *ctx.call.backward(upstream)
+        if ctx.call.first_order:
             return None, *_Backward.apply(ctx.call, *upstream)
-        return None, *ctx.call.backward(upstream)
+        # This gradient will be differentiated in turn, which only the modules can do exactly.
+        network, parameters = ctx.call.network, ctx.saved_tensors
+        features = network.trunk(torch.from_numpy(ctx.call.inputs))
+        outputs = [head(features) for head in network.head_layers]
+        return None, *_gradients(outputs, upstream, parameters)
+
+
+def _gradients(
+    outputs: Sequence[Tensor], upstream: Sequence[Tensor], parameters: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """Differentiable ones. A frozen parameter has none."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    pairs = [pair for pair in zip(outputs, upstream, strict=True) if pair[0].requires_grad]
+    live, slopes = zip(*pairs, strict=True)
+    found = iter(torch.autograd.grad(live, trained, slopes, create_graph=True, allow_unused=True))
+    return [next(found) if parameter.requires_grad else None for parameter in parameters]
 
 
 class _Backward(torch.autograd.Function):

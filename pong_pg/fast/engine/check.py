@@ -1,4 +1,4 @@
-"""The fast engine and ALE side by side, compared on every frame."""
+"""Plays one game on both the fast engine and ALE, and compares them after every frame."""
 
 import numpy as np
 from ale_py import ALEInterface
@@ -8,13 +8,14 @@ from pong_pg.fast.engine.consoles import FastConsoles
 from pong_pg.fast.engine.display import AGENT_Y, BALL_Y, OPPONENT_Y
 from pong_pg.games.screens import PONG_SIZE, pong_screen_from_palette
 
-BALL_X = 0xB1
+BALL_X = 0xB1  # the address at which the game keeps the ball's column
 ALE_ACTIONS = FastConsoles.minimal_actions
+# The addresses at which the two engines must agree.
 GAME_RAM = np.setdiff1d(np.arange(console.RAM, console.STATE_SIZE), console.DISPLAY_ONLY_RAM)
 
 
-class Twins:
-    """One game on both engines. `ale` must be freshly reset."""
+class BothEngines:
+    """One game on both engines. `ale` must have just been reset."""
 
     def __init__(self, ale: ALEInterface) -> None:
         self.ale = ale
@@ -26,11 +27,12 @@ class Twins:
         return self.fast.states[0]
 
     def poke(self, address: int, value: int) -> None:
+        """Writes one byte of memory on both engines."""
         self.ale.setRAM(address - console.RAM, value)
         self.memory[address] = value
 
     def frame(self, action: int) -> str | None:
-        """Play one frame on both, and name the first thing that differs."""
+        """Plays one frame on both engines. Returns the first thing that differs, or None."""
         reward = self.ale.act(action)
         rewards, over = self.fast.play(np.array([[action]], np.int8), self.screens)
         wrong = GAME_RAM[self.memory[GAME_RAM] != self.ale.getRAM()[GAME_RAM - console.RAM]]
@@ -38,20 +40,32 @@ class Twins:
             return f"RAM at {wrong[0]:#x}"
         if not np.array_equal(self.screens[0, 0], pong_screen_from_palette(self.ale.getScreen())):
             return "the screen"
-        same = (reward, self.ale.game_over()) == (rewards[0], over[0])
-        return None if same else "the reward or the end"
+        if reward != rewards[0] or self.ale.game_over() != over[0]:
+            return "the reward or the end"
+        return None
 
 
 def quick_check(ale: ALEInterface) -> str | None:
-    """What differs in a few hundred frames that visit both paddles, both walls and a point."""
-    twins = Twins(ale)
+    """Returns what differs between the engines in a short test, or None if nothing does.
+
+    A few hundred frames of ordinary play would show little, so the ball is moved about by hand.
+    """
+    both = BothEngines(ale)
     rng = np.random.default_rng(0)
     for frame in range(320):
-        if frame >= 64 and frame % 8 == 0 and twins.memory[console.SERVE_TIMER] == 0:
-            paddles = (68, twins.memory[OPPONENT_Y] + 4), (188, twins.memory[AGENT_Y] + 4)
-            x, y = [*paddles, (128, 0x2F), (128, 0xD0)][frame // 8 % 4]
-            twins.poke(BALL_X, 206 if frame == 304 else x)
-            twins.poke(BALL_Y, int(y))
-        if difference := twins.frame(int(rng.choice(ALE_ACTIONS))):
+        if frame >= 64 and frame % 8 == 0 and both.memory[console.SERVE_TIMER] == 0:
+            places = [
+                (68, both.memory[OPPONENT_Y] + 4),  # at the opponent's paddle
+                (188, both.memory[AGENT_Y] + 4),  # at the agent's paddle
+                (128, 0x2F),  # at the upper wall
+                (128, 0xD0),  # at the lower wall
+            ]
+            x, y = places[frame // 8 % len(places)]
+            if frame == 304:
+                x = 206  # This is past the agent's paddle, so a point is lost.
+            both.poke(BALL_X, x)
+            both.poke(BALL_Y, int(y))
+        difference = both.frame(int(rng.choice(ALE_ACTIONS)))
+        if difference is not None:
             return f"{difference} on frame {frame}"
     return None

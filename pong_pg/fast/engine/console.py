@@ -1,4 +1,10 @@
-"""One console: the ROM with its display routines cut out, the controller, and a frame's order."""
+"""Plays one frame of Pong on one Atari console.
+
+A console's whole state is 256 bytes, called `memory`, and the position of its controller. The
+controller is a knob, which the console reads as an electrical resistance. The game logic is the
+ROM's own code (see translator.py). The ROM's drawing code is skipped, and display.py stands in for
+it. The hexadecimal numbers here are addresses in the memory or in the ROM.
+"""
 
 import hashlib
 from pathlib import Path
@@ -13,34 +19,47 @@ from pong_pg.fast.engine.translator import Instruction, Program, translated
 ROM_MD5 = "60e0ea3cbe0913d39803477945e9e5ec"
 ROM_ORIGIN = 0xF000
 STATE_SIZE = 0x100  # the video chip's registers, then the 128 bytes of RAM
-RAM = 0x80
-OPPONENT_SCORE, AGENT_SCORE, WINNING_SCORE = 0x8D, 0x8E, 21
-SERVE_TIMER = 0x8B  # 0 while the ball is in play
-# The cartridge's game 3. It is game 1 without the computer: the button still speeds the ball up.
+RAM = 0x80  # the address at which the RAM begins
+OPPONENT_SCORE = 0x8D
+AGENT_SCORE = 0x8E
+WINNING_SCORE = 21
+SERVE_TIMER = 0x8B  # This byte is 0 while the ball is in play.
+# Writing these values at these addresses selects the cartridge's game 3. That is the usual game,
+# with a second player in place of the computer.
 TWO_PLAYERS = {0x96: 2, 0x97: 0x08}
 
-# A frame runs the game logic from BEFORE_FIELD, then the field, then the logic from AFTER_FIELD.
-BEFORE_FIELD, AFTER_FIELD = 0xF0CE, 0xF040
+# A frame runs the game logic from BEFORE_FIELD, draws the playing field, and then runs the logic
+# from AFTER_FIELD.
+BEFORE_FIELD = 0xF0CE
+AFTER_FIELD = 0xF040
+# These instructions replace the ROM's own, so that its drawing code never runs.
 _PATCHES = {
-    0xF22C: Instruction("STOP"),  # the visible picture starts
-    0xF0CC: Instruction("STOP"),  # vertical sync, where ALE ends a frame
-    # Sets up colours and the chosen game, to the same values on every frame.
+    0xF22C: Instruction("STOP"),  # The visible picture starts here.
+    0xF0CC: Instruction("STOP"),  # This is the vertical sync, where ALE ends a frame.
+    # This routine sets up the colours and the chosen game, to the same values on every frame.
     0xF23A: Instruction("RTS"),
-    # Moves object X to position A by racing the beam. Note the position, and return.
+    # This routine moves object X to column A by careful timing. We only note the column.
     0xF445: Instruction("STA", "zp,x", display.POSITIONS, then=0xF45E),
 }
-_INDIRECT_TARGETS = (0xF386, 0xF3F5)
-# RAM that only the skipped routines keep up: their scratch, the score's digits, and the stack.
+_INDIRECT_TARGETS = (0xF386, 0xF3F5)  # where the ROM's jumps to computed addresses can lead
+# Only the skipped routines use this RAM: for working space, the score's digits, and the stack.
 DISPLAY_ONLY_RAM = (0x80, 0x81, 0x87, 0xC5, 0xC7, 0xC9, 0xCB, *range(0xF8, 0x100))
 
-BUTTONS, SWITCHES, TIMER, SET_TIMER = 0x280, 0x282, 0x284, 0x296
-# Colour, both difficulties at B and nothing pressed; a timer that has always run out.
+# The ROM reads the console's hardware at these addresses.
+BUTTONS = 0x280
+SWITCHES = 0x282
+TIMER = 0x284
+SET_TIMER = 0x296
+# The switches say colour TV and difficulty B for both players. The timer has always run out.
 _PORTS = {BUTTONS: None, SWITCHES: 0x3F, TIMER: 0, SET_TIMER: 0}
-OPPONENT_BUTTON, AGENT_BUTTON = 0x80, 0x40
-# By ALE's action number: NOOP, FIRE, -, RIGHT, LEFT, and from 11 RIGHTFIRE, LEFTFIRE.
+OPPONENT_BUTTON = 0x80
+AGENT_BUTTON = 0x40
+# How far each of ALE's actions turns the knob, and whether it presses the button. The actions are
+# 0 NOOP, 1 FIRE, 3 RIGHT, 4 LEFT, 11 RIGHTFIRE and 12 LEFTFIRE.
 TURNS = np.array([0, 0, 0, -1, 1, 0, 0, 0, 0, 0, 0, -1, 1]) * 23_000
 FIRES = np.array([0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1])
-MIN_RESISTANCE, MAX_RESISTANCE = 27_450, 790_196
+MIN_RESISTANCE = 27_450
+MAX_RESISTANCE = 790_196
 
 
 def pong_rom() -> bytes:
@@ -55,33 +74,38 @@ def _program() -> Program:
     return Program(pong_rom(), ROM_ORIGIN, _PATCHES, _INDIRECT_TARGETS, _PORTS)
 
 
-_before_field, _after_field = translated(_program, BEFORE_FIELD), translated(_program, AFTER_FIELD)
+_before_field = translated(_program, BEFORE_FIELD)
+_after_field = translated(_program, AFTER_FIELD)
 
 
 @helper
 def turned(resistance: int, action: int) -> int:
+    """Returns the knob's resistance after one frame of this action."""
     return min(max(resistance + TURNS[action], MIN_RESISTANCE), MAX_RESISTANCE)
 
 
 @helper
 def run_frame(memory: np.ndarray, resistance: int, action: int) -> int:
-    """Play one frame with one of ALE's actions. Returns the controller's new resistance."""
+    """Plays one frame with one of ALE's actions. Returns the controller's new resistance."""
     resistance = turned(resistance, action)
-    run_controllers(memory, display.CENTRED_RESISTANCE, resistance, FIRES[action] * AGENT_BUTTON)
+    pressed = AGENT_BUTTON if FIRES[action] else 0
+    run_controllers(memory, display.CENTRED_RESISTANCE, resistance, pressed)
     return resistance
 
 
 @helper
 def run_controllers(memory: np.ndarray, left: int, right: int, pressed: int) -> None:
-    """Play one frame with both controllers' resistances, and the bits of the `pressed` buttons."""
-    known = _before_field(memory, 0xFF - pressed)
+    """Plays one frame, given both knobs' resistances and the bits of the `pressed` buttons."""
+    buttons = 0xFF - pressed  # The console reads a pressed button as a 0 bit.
+    stayed_in_translation = _before_field(memory, buttons)
     display.run_field(memory, left, right)
-    if not (known and _after_field(memory, 0xFF - pressed)):
+    if not (stayed_in_translation and _after_field(memory, buttons)):
         raise RuntimeError("the game left the code that the fast engine translated")
 
 
 @helper
 def lead(memory: np.ndarray) -> int:
+    """Returns the agent's points less the opponent's."""
     return wide(memory[AGENT_SCORE]) - wide(memory[OPPONENT_SCORE])
 
 

@@ -1,8 +1,10 @@
-"""Many fast consoles, shared between threads, that paint their screens.
+"""Steps many consoles at once, on several threads, and paints their screens.
 
-Many two-player games, as pairs of envs. The even one has the right paddle.
+`FastConsoles` play against the computer. `PairedConsoles` play each other, for self-play. Each
+step gives every env a plan: ALE's action for each of the next few frames, padded with IDLE.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +17,15 @@ from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 from pong_pg.games.consoles import IDLE
 from pong_pg.games.screens import SPAN_FIELDS
 
-# Waking a thread costs about as much as stepping this many games.
-GAMES_IN_A_PART = 64
+# Threads take the envs in parts of this size. Waking a thread costs about as much as one part.
+ENVS_IN_A_PART = 64
 
 
 class FastConsoles:
-    """`plans.Consoles` on the fast engine. `start_ram` is ALE's RAM after a reset."""
+    """The fast engine's version of `games.consoles.Consoles`.
+
+    `start_ram` is ALE's RAM after a reset, from which every game starts.
+    """
 
     engine = "fast"
     minimal_actions: Sequence[int] = (0, 1, 3, 4, 11, 12)
@@ -38,10 +43,14 @@ class FastConsoles:
         self.resistances[which] = CENTRED_RESISTANCE
 
     def play(self, plans: Array, stacks: Array) -> tuple[Array, Array]:
-        rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
+        """Plays the plans and updates the stacks of screens. Returns rewards, and who is done."""
+        rewards = np.zeros(len(plans))
+        over = np.zeros(len(plans), bool)
         flat_stacks = stacks.reshape(*stacks.shape[:2], -1)
-        arrays = (self.states, self.resistances, self._spans), plans, (flat_stacks, rewards, over)
-        self._pool.run(self._kernel(), -(-len(plans) // GAMES_IN_A_PART), *arrays)
+        consoles = (self.states, self.resistances, self._spans)
+        results = (flat_stacks, rewards, over)
+        parts = math.ceil(len(plans) / ENVS_IN_A_PART)
+        self._pool.run(self._kernel(), parts, consoles, plans, results)
         return rewards, over
 
     def _kernel(self) -> Any:
@@ -63,30 +72,32 @@ class FastConsoles:
 
 @kernel
 def _play(job: Job, consoles: tuple[Array, ...], plans: Array, results: tuple[Array, ...]) -> None:
-    """Take each game through its plan, and push its last frame on its stack."""
-    (states, resistances, spans), (stacks, rewards, over) = consoles, results
+    """Takes each env through its plan, and pushes its last frame on to its stack."""
+    states, resistances, spans = consoles
+    stacks, rewards, over = results
     part = first_part(job)
     while part >= 0:
-        for game in range(part * GAMES_IN_A_PART, min((part + 1) * GAMES_IN_A_PART, len(plans))):
-            if plans[game, 0] == IDLE:
+        for env in range(part * ENVS_IN_A_PART, min((part + 1) * ENVS_IN_A_PART, len(plans))):
+            if plans[env, 0] == IDLE:
                 continue
-            memory = states[game]
-            lead = console.lead(memory)
-            for action in plans[game]:
-                if action == IDLE or over[game]:
+            memory = states[env]
+            lead_before = console.lead(memory)
+            for action in plans[env]:
+                if action == IDLE or over[env]:
                     break
-                resistances[game] = console.run_frame(memory, resistances[game], wide(action))
-                over[game] = console.is_over(memory)
-            rewards[game] = console.lead(memory) - lead
-            show(memory, spans[game], stacks[game], False)
+                resistances[env] = console.run_frame(memory, resistances[env], wide(action))
+                over[env] = console.is_over(memory)
+            rewards[env] = console.lead(memory) - lead_before
+            show(memory, spans[env], stacks[env], False)
         part = next_part(job)
 
 
 @helper
 def show(memory: Array, spans: Array, stack: Array, mirrored: bool) -> None:
-    """Shift a frame stack by one, and paint the last frame as its newest screen."""
+    """Drops the oldest screen of a stack, and paints the last frame as its newest."""
     for frame in range(len(stack) - 1):
-        older, newer = stack[frame], stack[frame + 1]
+        older = stack[frame]
+        newer = stack[frame + 1]
         for pixel in range(len(older)):
             older[pixel] = newer[pixel]
     newest = stack[-1]
@@ -97,7 +108,11 @@ def show(memory: Array, spans: Array, stack: Array, mirrored: bool) -> None:
 
 
 class PairedConsoles(FastConsoles):
-    """A pair's plans must be equally long. Its game is in the even env's state."""
+    """Envs 0 and 1 play each other, as do 2 and 3, and so on.
+
+    The even env has the right paddle, and its state holds the game. The two plans of a pair must
+    be equally long.
+    """
 
     def __init__(self, start_ram: Array, count: int, threads: int) -> None:
         super().__init__(start_ram, count, threads)
@@ -111,26 +126,31 @@ class PairedConsoles(FastConsoles):
 def _play_pairs(
     job: Job, consoles: tuple[Array, ...], plans: Array, results: tuple[Array, ...]
 ) -> None:
-    (states, knobs, spans), (stacks, rewards, over) = consoles, results
+    """Does what `_play` does, for pairs of envs that share a game."""
+    states, knobs, spans = consoles
+    stacks, rewards, over = results
     part = first_part(job)
     while part >= 0:
-        for right in range(
-            part * GAMES_IN_A_PART, min((part + 1) * GAMES_IN_A_PART, len(plans)), 2
-        ):
+        first = part * ENVS_IN_A_PART
+        for right in range(first, min(first + ENVS_IN_A_PART, len(plans)), 2):
             if plans[right, 0] == IDLE:
                 continue
-            memory, left = states[right], right + 1
-            lead = console.lead(memory)
+            left = right + 1
+            memory = states[right]
+            lead_before = console.lead(memory)
             for frame in range(plans.shape[1]):
                 if plans[right, frame] == IDLE or console.is_over(memory):
                     break
-                serving, pressed = memory[console.SERVE_TIMER] != 0, 0  # the serve is automatic
+                serving = memory[console.SERVE_TIMER] != 0
+                pressed = 0
                 for env, button in ((left, console.OPPONENT_BUTTON), (right, console.AGENT_BUTTON)):
                     action = wide(plans[env, frame])
                     knobs[env] = console.turned(knobs[env], action)
-                    pressed += button * (console.FIRES[action] | serving)
+                    if console.FIRES[action] or serving:  # We serve for the players.
+                        pressed += button
                 console.run_controllers(memory, knobs[left], knobs[right], pressed)
-            rewards[right], rewards[left] = console.lead(memory) - lead, lead - console.lead(memory)
+            rewards[right] = console.lead(memory) - lead_before
+            rewards[left] = lead_before - console.lead(memory)
             for env in (left, right):
                 over[env] = console.is_over(memory)
                 show(memory, spans[env], stacks[env], env == left)

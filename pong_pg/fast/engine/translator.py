@@ -1,12 +1,12 @@
-"""6502 machine code to instructions.
+"""Translates the ROM's machine code into code that this computer runs directly.
 
-It leaves out what Pong's game logic never uses: decimal mode, interrupts, pushes and pulls, and
-the indirect addressing modes of loads and stores.
+The Atari's processor is a 6502. `decode` reads one of its instructions, and `translated` rewrites
+a whole routine in the language of LLVM, the compiler behind numba.
 
-Translates a 6502 program into LLVM's language, with a label for each instruction.
-
-Only what can be reached from the entry is translated, and a subroutine once for each caller, so no
-stack is needed. Whatever leaves that code makes the function return false: nothing is guessed.
+Only code that can be reached from the routine's entry is translated. A subroutine is translated
+once for each caller, so no stack is needed. Pong's game logic never uses decimal mode, interrupts,
+pushes and pulls, or indirect loads and stores, so those are left out. If the program comes to
+anything that was not translated, the routine returns false: nothing is guessed.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,8 +17,10 @@ from numba import types
 
 from pong_pg.fast import compiler
 
+# The ways in which an instruction can name its operand: as a value (#), as an address in the first
+# 256 bytes (zp, for zero page), or as any address (abs), perhaps plus the register x or y.
 _MODES = ("#", "zp", "zp,x", "zp,y", "abs", "abs,x", "abs,y")
-# An instruction's opcode in each of the modes above.
+# An instruction's first byte, its opcode, in each of the modes above.
 _ADDRESSED = {
     "ORA": "09 05 15 -- 0D 1D 19",
     "AND": "29 25 35 -- 2D 3D 39",
@@ -41,6 +43,7 @@ _ADDRESSED = {
     "JSR": "-- -- -- -- 20 -- --",
     "JMP_INDIRECT": "-- -- -- -- 6C -- --",
 }
+# These instructions have no operand.
 _IMPLIED = {
     0x0A: "ASL", 0x4A: "LSR", 0x6A: "ROR", 0x18: "CLC", 0x38: "SEC", 0x60: "RTS",
     0xAA: "TAX", 0x8A: "TXA", 0xA8: "TAY", 0x98: "TYA",
@@ -59,6 +62,19 @@ _OPCODES = (
     }
 )
 
+PAGE = 0x100
+MAX_CALL_DEPTH = 8
+BYTE = ir.IntType(8)
+WORD = ir.IntType(32)
+FLAG = ir.IntType(1)
+# A branch's flag, and the value of it on which the branch is taken.
+_BRANCHES = {
+    "BPL": ("negative", 0), "BMI": ("negative", 1), "BVC": ("overflow", 0), "BVS": ("overflow", 1),
+    "BCC": ("carry", 0), "BCS": ("carry", 1), "BNE": ("zero", 0), "BEQ": ("zero", 1),
+}  # fmt: skip
+Place = tuple[int, tuple[int, ...]]
+"""An instruction's address, and the return addresses of the calls that it is inside."""
+
 
 class Instruction(NamedTuple):
     name: str
@@ -70,46 +86,45 @@ class Instruction(NamedTuple):
 
 
 def decode(code: bytes, origin: int, address: int) -> Instruction:
-    """The instruction at `address`, in code that starts at `origin`."""
+    """Returns the instruction at `address`, in code that starts at `origin`."""
     offset = address - origin
     if not 0 <= offset < len(code) or code[offset] not in _OPCODES:
         return Instruction("UNSUPPORTED")
     name, mode = _OPCODES[code[offset]]
-    length = 1 if mode == "implied" else 3 if mode.startswith("abs") else 2
-    relative, then = mode == "relative", address + length
-    operand = int.from_bytes(code[offset + 1 : offset + length], "little", signed=relative)
-    return Instruction(name, mode, operand + then * relative, then)
-
-
-PAGE = 0x100
-MAX_CALL_DEPTH = 8
-BYTE, WORD, FLAG = ir.IntType(8), ir.IntType(32), ir.IntType(1)
-# A branch's flag, and the value of it on which the branch is taken.
-_BRANCHES = {
-    "BPL": ("negative", 0), "BMI": ("negative", 1), "BVC": ("overflow", 0), "BVS": ("overflow", 1),
-    "BCC": ("carry", 0), "BCS": ("carry", 1), "BNE": ("zero", 0), "BEQ": ("zero", 1),
-}  # fmt: skip
-Place = tuple[int, tuple[int, ...]]
-"""An instruction's address, and the return addresses of the calls that it is inside."""
+    if mode == "implied":
+        length = 1
+    elif mode.startswith("abs"):
+        length = 3
+    else:
+        length = 2
+    then = address + length
+    operand = code[offset + 1 : offset + length]
+    if mode == "relative":  # A branch gives its target as a distance from the next instruction.
+        return Instruction(name, mode, then + int.from_bytes(operand, "little", signed=True), then)
+    return Instruction(name, mode, int.from_bytes(operand, "little"), then)
 
 
 class Program(NamedTuple):
+    """A ROM whose first byte is at the address `origin`, and what is needed to translate it."""
+
     rom: bytes
     origin: int
     patches: Mapping[int, Instruction]
-    """These replace the ROM's instructions. One named STOP ends the function, with true."""
+    """These replace the ROM's instructions. One named STOP makes the routine return true."""
     indirect_targets: tuple[int, ...] = ()
+    """The addresses to which an indirect jump may lead."""
     ports: Mapping[int, int | None] = {}
-    """Addresses past page zero, and what each reads as; None is the function's `port` argument."""
+    """The value that each hardware address reads as. None stands for the `port` argument."""
 
 
 def translated(program: Callable[[], Program], entry: int) -> Any:
-    """For compiled code: `run(page_zero, port)`, which is true if it came to a STOP."""
+    """Returns `run(page_zero, port)`, for kernels to call. It is true if it reached a STOP."""
 
     @compiler.instruction(types.boolean(types.uint8[::1], types.int32))
     def run(builder: Any, page_zero: Any, port: Any) -> Any:
-        name, kind = f"rom_{entry:x}", ir.FunctionType(FLAG, [BYTE.as_pointer(), WORD])
-        function = ir.Function(builder.module, kind, builder.module.get_unique_name(name))
+        signature = ir.FunctionType(FLAG, [BYTE.as_pointer(), WORD])
+        name = builder.module.get_unique_name(f"rom_{entry:x}")
+        function = ir.Function(builder.module, signature, name)
         function.linkage = "internal"
         function.attributes.add("noinline")
         _Translation(program(), function).translate_from(entry)
@@ -119,10 +134,14 @@ def translated(program: Callable[[], Program], entry: int) -> Any:
 
 
 class _Translation:
-    """Registers and flags are variables of 32 bits, which LLVM keeps in real registers."""
+    """Writes one routine into an LLVM function, with a label for each instruction.
+
+    The 6502's registers and flags become variables, which are read and written as `self["A"]`.
+    """
 
     def __init__(self, program: Program, function: Any) -> None:
-        self.program, self.function = program, function
+        self.program = program
+        self.function = function
         self.page_zero, self.port = function.args
         self.emit = ir.IRBuilder(function.append_basic_block())
         names = ("A", "X", "Y", "carry", "zero", "negative", "overflow")
@@ -131,7 +150,9 @@ class _Translation:
             self[name] = WORD(0)
         rom = ir.ArrayType(BYTE, len(program.rom))(bytearray(program.rom))
         self.rom = ir.GlobalVariable(function.module, rom.type, f"{function.name}_bytes")
-        self.rom.initializer, self.rom.global_constant, self.rom.linkage = rom, True, "internal"
+        self.rom.initializer = rom
+        self.rom.global_constant = True
+        self.rom.linkage = "internal"
         self.failure = function.append_basic_block()
         ir.IRBuilder(self.failure).ret(FLAG(0))
         self.labels: dict[Place, Any] = {}
@@ -147,18 +168,21 @@ class _Translation:
         rom, origin, patches, *_ = self.program
         self.emit.branch(self.label(entry, ()))
         while self.waiting:
-            address, calls = place = self.waiting.pop()
-            self.emit.position_at_end(self.labels[place])
+            address, calls = self.waiting.pop()
+            self.emit.position_at_end(self.labels[address, calls])
             self.translate(patches.get(address) or decode(rom, origin, address), calls)
 
     def label(self, address: int, calls: tuple[int, ...]) -> Any:
+        """Returns the label of an instruction. A new one waits for its turn to be translated."""
         if (address, calls) not in self.labels:
             self.labels[address, calls] = self.function.append_basic_block()
             self.waiting.append((address, calls))
         return self.labels[address, calls]
 
     def translate(self, instruction: Instruction, calls: tuple[int, ...]) -> None:
-        emit, (name, mode, operand, then) = self.emit, instruction
+        """Translates one instruction, and the jump to whichever comes next."""
+        emit = self.emit
+        name, mode, operand, then = instruction
         if name == "STOP":
             emit.ret(FLAG(1))
         elif name in _BRANCHES:
@@ -184,7 +208,9 @@ class _Translation:
                 emit.branch(self.failure)
 
     def compute(self, name: str, mode: str, operand: int) -> None:
-        emit, register = self.emit, name[-1]
+        """Translates an instruction that does not jump."""
+        emit = self.emit
+        register = name[-1]
         match name:
             case "LDA" | "LDX" | "LDY":
                 self[register] = self.result(self.read(mode, operand))
@@ -198,11 +224,15 @@ class _Translation:
             case "BIT":
                 value = self.read(mode, operand)
                 self.result(emit.and_(self["A"], value))
-                self["negative"], self["overflow"] = self.bit(value, 7), self.bit(value, 6)
-            case "ADC" | "SBC":  # subtracting is adding the complement
-                a, flip = self["A"], WORD(0xFF * (name == "SBC"))
-                value = emit.xor(self.read(mode, operand), flip)
-                self["A"] = total = self.add(a, value, self["carry"])
+                self["negative"] = self.bit(value, 7)
+                self["overflow"] = self.bit(value, 6)
+            case "ADC" | "SBC":
+                a = self["A"]
+                value = self.read(mode, operand)
+                if name == "SBC":  # Subtracting is adding the value with its bits flipped.
+                    value = emit.xor(value, WORD(0xFF))
+                total = self.add(a, value, self["carry"])
+                self["A"] = total
                 changed = emit.and_(emit.xor(a, total), emit.xor(value, total))
                 self["overflow"] = self.bit(changed, 7)
             case "CMP" | "CPX" | "CPY":
@@ -229,7 +259,7 @@ class _Translation:
         return self.emit.and_(self.emit.lshr(value, WORD(place)), WORD(1))
 
     def result(self, value: Any) -> Any:
-        """A value's low byte, from which the zero and negative flags are set."""
+        """Returns a value's low byte, and sets the zero and negative flags from it."""
         byte = self.emit.and_(value, WORD(0xFF))
         self["zero"] = self.emit.zext(self.emit.icmp_unsigned("==", byte, WORD(0)), WORD)
         self["negative"] = self.bit(byte, 7)
@@ -246,7 +276,8 @@ class _Translation:
         if mode == "abs" and operand in self.program.ports:
             value = self.program.ports[operand]
             return self.port if value is None else WORD(value)
-        offset, reach = operand - self.program.origin, PAGE if "," in mode else 1
+        offset = operand - self.program.origin
+        reach = PAGE if "," in mode else 1  # Adding a register can go up to 255 bytes further.
         if 0 <= offset <= len(self.program.rom) - reach:
             byte = self.emit.gep(self.rom, [WORD(0), self.indexed(mode, offset)])
         else:
@@ -254,7 +285,7 @@ class _Translation:
         return self.emit.zext(self.emit.load(byte), WORD)
 
     def write(self, mode: str, operand: int, value: Any) -> None:
-        if mode != "abs" or operand not in self.program.ports:  # a port ignores what is written
+        if mode != "abs" or operand not in self.program.ports:  # A port ignores any write.
             self.emit.store(self.emit.trunc(value, BYTE), self.in_page_zero(mode, operand))
 
     def indexed(self, mode: str, base: int) -> Any:
@@ -262,7 +293,7 @@ class _Translation:
 
     def in_page_zero(self, mode: str, operand: int) -> Any:
         address = self.indexed(mode, operand)
-        if mode.startswith("abs"):  # unlike zp, it does not wrap around
+        if mode.startswith("abs"):  # Unlike zp, this mode does not wrap around after 255.
             inside = self.function.append_basic_block()
             fits = self.emit.icmp_unsigned("<", address, WORD(PAGE))
             self.emit.cbranch(fits, inside, self.failure)

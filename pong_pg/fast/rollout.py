@@ -1,18 +1,18 @@
 """A whole rollout in compiled code: the twin of `Collector.play` with `AtariEnvs.step`.
 
-Games do not affect each other, so a thread takes a few of them from the first step to the last.
-No screen is painted: the engine hands its spans straight to the network.
+No screen is painted: the engine hands each screen's spans straight to the network's twin.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pong_pg.fast.compiler import Array, helper, kernel, wide
 from pong_pg.fast.correlation import layers
 from pong_pg.fast.correlation.features import Lookup
 from pong_pg.fast.correlation.layers import BLOCK, Weights
-from pong_pg.fast.correlation.network import CompiledNetwork
+from pong_pg.fast.correlation.network import CorrelationTwin
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import FastConsoles
 from pong_pg.fast.threads import Job, first_part, next_part
@@ -21,6 +21,8 @@ from pong_pg.games.envs import AtariEnvs, RandomDraws
 from pong_pg.games.rules import MAX_GAME_FRAMES
 from pong_pg.games.screens import SPAN_FIELDS
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS
+from pong_pg.networks.policy import Policy
+from pong_pg.support.heartbeat import beat
 
 
 class Record(NamedTuple):
@@ -38,6 +40,8 @@ class Record(NamedTuple):
 
 
 class _Games(NamedTuple):
+    """The envs' state, which the kernels change in place, and the rules that they play by."""
+
     inputs: Array
     states: Array
     resistances: Array
@@ -47,53 +51,85 @@ class _Games(NamedTuple):
     ale_actions: Array
     most_frames: int
     uniforms: Array
-    scratch: Array
+    """(T, n, actions): the random numbers with which actions are sampled."""
     in_a_part: int
 
 
-class CompiledRollout:
-    """Plays the games of `envs`, whose screens it leaves behind. Each call reuses one Record."""
-
-    def __init__(self, envs: AtariEnvs, network: CompiledNetwork, steps: int) -> None:
-        self.envs, self.network = envs, network
-        shape = (steps, envs.num_envs)
-        size = envs.rules.frame_stack * SPAN_FIELDS + RECENT_ACTIONS
-        inputs = np.zeros((*shape, size), np.int8)
-        outputs = np.zeros((network.outputs, *shape), np.float32)
-        outcomes = (np.zeros(shape, kind) for kind in (np.int64, np.float64, bool, bool))
-        self.record = Record._make([inputs, outputs, *outcomes, inputs.copy()])
-        self._games_in_a_part = min(BLOCK, -(-envs.num_envs // (8 * network.pool.size)) * 4)
-        self._parts = -(-envs.num_envs // self._games_in_a_part)
-
-    def play(self, inputs: Array, draws: RandomDraws, uniforms: Array) -> Record:
-        """Moves `inputs` on, in place. `uniforms` (T, n, actions) become the Gumbel noise."""
-        envs, network, consoles = self.envs, self.network, self.envs.consoles
-        assert isinstance(consoles, FastConsoles)
-        state = (consoles.states, consoles.resistances, envs.executed, envs.frames)
-        rules = (consoles.start, envs.ale_actions, MAX_GAME_FRAMES)
-        games = _Games(inputs, *state, *rules, uniforms, network.scratch, self._games_in_a_part)
-        weights = network.pack(network.parameters)
-        network.pool.run(_play, self._parts, network.lookup, weights, games, draws, self.record)
-        return self.record
+def play_rollout(
+    envs: AtariEnvs, policy: Policy, inputs: Array, draws: RandomDraws, uniforms: Array
+) -> Record:
+    """Plays the games of `envs`, but leaves their screens behind, and moves `inputs` on instead."""
+    consoles, shape, twin, pool = envs.consoles, uniforms.shape[:2], policy.twin, policy.twin.pool
+    assert isinstance(consoles, FastConsoles)
+    actions = policy.spaces.actions
+    outputs = actions + len(policy.heads()) - 1
+    record = Record(
+        inputs=np.empty((*shape, inputs.shape[1]), np.int8),
+        outputs=np.empty((outputs, *shape), np.float32),
+        actions=np.empty(shape, np.int64),
+        rewards=np.empty(shape, np.float64),
+        terminated=np.empty(shape, bool),
+        truncated=np.empty(shape, bool),
+        final_inputs=np.empty((*shape, inputs.shape[1]), np.int8),
+    )
+    in_a_part = min(BLOCK, -(-envs.num_envs // (8 * pool.size)) * 4)
+    parts = -(-envs.num_envs // in_a_part)
+    state = consoles.states, consoles.resistances, envs.executed, envs.frames
+    rules = consoles.start, envs.ale_actions, MAX_GAME_FRAMES
+    games = _Games(inputs, *state, *rules, uniforms, in_a_part)
+    if isinstance(twin, CorrelationTwin) and twin.follows(policy.trunk, policy.heads()):
+        weights = twin.pack(twin.parameters)
+        pool.run(_play, parts, twin.lookup, weights, twin.scratch, games, draws, record)
+        return record
+    for t in range(len(uniforms)):
+        with torch.no_grad():
+            logits, values = policy(torch.from_numpy(inputs))
+        record.outputs[:actions, t] = logits.numpy().T
+        if values is not None:
+            record.outputs[actions, t] = values.numpy()
+        pool.run(_play_one_step, parts, games, draws, record, t)
+        beat()
+    return record
 
 
 @kernel
 def _play(
-    job: Job, lookup: Lookup, weights: Weights, games: _Games, draws: RandomDraws, record: Record
+    job: Job,
+    lookup: Lookup,
+    weights: Weights,
+    scratch: Array,
+    games: _Games,
+    draws: RandomDraws,
+    record: Record,
 ) -> None:
-    scratch, uniforms, size = games.scratch, games.uniforms, games.in_a_part
+    """With the correlation network inside, a thread takes a few games from first step to last."""
     part, own = first_part(job), scratch[job.seat]
     while part >= 0:
-        start, end = part * size, min((part + 1) * size, len(games.inputs))
+        start, end = part * games.in_a_part, min((part + 1) * games.in_a_part, len(games.inputs))
         block = layers.Block(games.inputs[start:end], layers.passing_memory(own), 0, own)
-        for t in range(len(uniforms)):
+        for t in range(len(games.uniforms)):
             layers.forward(lookup, weights, block, record.outputs[:, t, start:end])
-            for game in range(start, end):
-                _copy(games.inputs[game], record.inputs[t, game])
-                record.actions[t, game] = _sample(record.outputs[:, t, game], uniforms[t, game])
-            for game in range(start, end):
-                _step(games, game, draws, record, t)
+            _act(games, start, end, draws, record, t)
         part = next_part(job)
+
+
+@kernel
+def _play_one_step(job: Job, games: _Games, draws: RandomDraws, record: Record, t: int) -> None:
+    part = first_part(job)
+    while part >= 0:
+        start, end = part * games.in_a_part, min((part + 1) * games.in_a_part, len(games.inputs))
+        _act(games, start, end, draws, record, t)
+        part = next_part(job)
+
+
+@helper
+def _act(games: _Games, start: int, end: int, draws: RandomDraws, record: Record, t: int) -> None:
+    """Sample an action from the recorded logits of each of these games, and play it."""
+    for game in range(start, end):
+        _copy(games.inputs[game], record.inputs[t, game])
+        record.actions[t, game] = _sample(record.outputs[:, t, game], games.uniforms[t, game])
+    for game in range(start, end):
+        _step(games, game, draws, record, t)
 
 
 @helper

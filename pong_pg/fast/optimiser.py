@@ -1,0 +1,185 @@
+"""The twin of torch.optim's Adam and Muon: the same steps, on one flat vector of all the weights.
+
+torch.optim takes seconds to import, and several times as long over a step on a small network.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pong_pg.fast.compiler import Array, helper, kernel
+from pong_pg.fast.simd import LANES, ROW_BLOCK, aligned, fma, load, multiply, splat, store
+from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
+
+# The constants of torch.optim.Muon, which raise small singular values quickly to about 1.
+A, B, C = 3.4445, -4.7750, 2.0315
+ITERATIONS, SMALLEST_NORM = 5, 1e-7
+# The weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
+TINY = 1e-24
+CHUNK = 384  # rows of a tall matrix that a thread takes at a time
+
+
+class StepRule(NamedTuple):
+    """The constants that the plain optimiser gives to torch.optim."""
+
+    momentum: float
+    square_decay: float
+    epsilon: float
+    muon_scale: float
+
+
+class FlatSteps:
+    """Adam's step for each of `parameters`, or Muon's where `by_muon` says so."""
+
+    def __init__(
+        self,
+        parameters: Sequence[Tensor],
+        by_muon: Sequence[bool],
+        rule: StepRule,
+        pool: ThreadPool,
+    ) -> None:
+        self.parameters, self.rule, self.count = list(parameters), rule, 0
+        sizes = [parameter.numel() for parameter in parameters]
+        self.mean, self.square, self._muons, self._adams = torch.zeros(4, sum(sizes))
+        self._directions: list[Tensor] = []  # for each parameter, a view of one of the last two
+        matrices, start = [], 0
+        for parameter, is_muons in zip(parameters, by_muon, strict=True):
+            size, direction = parameter.numel(), self._muons if is_muons else self._adams
+            self._directions.append(direction[start : start + size].view(parameter.shape))
+            if is_muons:
+                matrices.append((start, len(parameter), size // len(parameter)))
+            start += size
+        self._orthogonaliser = Orthogonaliser(matrices, pool) if matrices else None
+
+    def take(self, gradient: Tensor, learning_rate: float) -> None:
+        """It uses the flat `gradient` up, as room to work in."""
+        momentum, square_decay, epsilon, muon_scale = self.rule
+        self.count += 1
+        self.mean.lerp_(gradient, 1 - momentum)
+        if self.count % 100 == 0:
+            self.mean.copy_(self.mean.hardshrink(TINY))
+        if self._orthogonaliser:
+            torch.lerp(gradient, self.mean, momentum, out=self._muons)  # Nesterov's momentum
+            self._orthogonaliser(self._muons.numpy())
+            self._muons *= muon_scale
+        self.square.lerp_(gradient.square_(), 1 - square_decay)
+        unbias = math.sqrt(1 - square_decay**self.count)
+        root = torch.add(self.square, TINY, out=gradient).sqrt_().add_(epsilon * unbias)
+        torch.div(self.mean, root, out=self._adams).mul_(unbias / (1 - momentum**self.count))
+        with torch.no_grad():
+            torch._foreach_add_(self.parameters, self._directions, alpha=-learning_rate)
+
+
+class Orthogonaliser:
+    """Muon's Newton-Schulz iteration, on matrices (start, rows, columns) within a flat vector.
+
+    Each iteration multiplies a tall matrix X by a polynomial in its Gram matrix, X.T @ X. So all of
+    them can be worked out on that small square, and their product applied to X once, at the end.
+    """
+
+    def __init__(self, matrices: Sequence[tuple[int, int, int]], pool: ThreadPool) -> None:
+        self.pool = pool
+        chunks, squares, size = [], [], 0
+        for start, rows, columns in matrices:
+            # A wide matrix is read as its transpose.
+            down, across = (columns, 1) if rows >= columns else (1, columns)
+            height, width = max(rows, columns), min(rows, columns)
+            padded, first_chunk = -(-width // LANES) * LANES, len(chunks)
+            squares_start, size = size, size + 4 * padded**2
+            for top in range(0, height, CHUNK):
+                place = start + top * down, down, across, min(CHUNK, height - top), width
+                chunks.append((*place, padded, size, squares_start))
+                size += (2 * (CHUNK + ROW_BLOCK) + padded) * padded
+            squares.append((padded, squares_start, first_chunk, len(chunks)))
+        self.chunks = np.array(chunks, np.int64)
+        self.squares = np.array(sorted(squares, reverse=True), np.int64)
+        self.space = aligned(size)
+        self.space.fill(0)
+
+    def __call__(self, flat: Array) -> None:
+        self.pool.run(_grams, len(self.chunks), self.space, self.chunks, flat)
+        self.pool.run(_iterate, len(self.squares), self.space, self.chunks, self.squares)
+        self.pool.run(_apply, len(self.chunks), self.space, self.chunks, flat)
+
+
+@helper
+def _room_of(space: Array, chunk: Array) -> tuple[Array, Array, Array]:
+    """A chunk's rows, their result, and their share of the Gram matrix."""
+    width, start, rows = chunk[5], chunk[6], CHUNK + ROW_BLOCK
+    room = space[start : start + (2 * rows + width) * width].reshape(2 * rows + width, width)
+    return room[:rows], room[rows : 2 * rows], room[2 * rows :]
+
+
+@kernel
+def _grams(job: Job, space: Array, chunks: Array, flat: Array) -> None:
+    part = first_part(job)
+    while part >= 0:
+        chunk = chunks[part]
+        start, down, across, height, width = chunk[0], chunk[1], chunk[2], chunk[3], chunk[4]
+        rows, _, gram = _room_of(space, chunk)
+        for top in range(0, height, 16):  # in bands, so that either order of reading is cached
+            for x in range(width):
+                for y in range(top, min(top + 16, height)):
+                    rows[np.uint64(y), x] = flat[np.uint64(start + y * down + x * across)]
+        multiply(gram, rows.T, rows, len(gram), height, False)
+        part = next_part(job)
+
+
+@kernel
+def _iterate(job: Job, space: Array, chunks: Array, squares: Array) -> None:
+    """Leaves the product of all the iterations' polynomials in a matrix's first square."""
+    part = first_part(job)
+    while part >= 0:
+        width, start = squares[part, 0], squares[part, 1]
+        own = space[start : start + 4 * width * width].reshape(4, width, width)
+        spare, gram, factor, product = own[0], own[1], own[2], own[3]
+        gram.fill(0)
+        for chunk in range(squares[part, 2], squares[part, 3]):
+            _mix(gram, 1.0, _room_of(space, chunks[chunk])[2], 1.0, 0.0)
+        squared_norm = 0.0
+        for i in range(width):
+            squared_norm += gram[i, i]
+        scale = 1 / max(np.sqrt(squared_norm), SMALLEST_NORM)
+        _mix(gram, scale * scale, gram, 0.0, 0.0)
+        for iteration in range(ITERATIONS):  # an odd number, so `product` ends as the first square
+            multiply(factor, gram, gram, width, width, False)
+            _mix(factor, C, gram, B, A)
+            if iteration == 0:
+                _mix(spare, 0.0, factor, scale, 0.0)
+            else:
+                multiply(spare, product, factor, width, width, False)
+            product, spare = spare, product
+            if iteration < ITERATIONS - 1:
+                multiply(spare, gram, factor, width, width, False)
+                multiply(gram, factor, spare, width, width, False)
+        part = next_part(job)
+
+
+@kernel
+def _apply(job: Job, space: Array, chunks: Array, flat: Array) -> None:
+    part = first_part(job)
+    while part >= 0:
+        chunk = chunks[part]
+        start, down, across, height, width = chunk[0], chunk[1], chunk[2], chunk[3], chunk[4]
+        rows, result, gram = _room_of(space, chunk)
+        product = space[chunk[7] : chunk[7] + gram.size].reshape(gram.shape)
+        multiply(result, rows, product, height, len(gram), False)
+        for top in range(0, height, 16):
+            for x in range(width):
+                for y in range(top, min(top + 16, height)):
+                    flat[np.uint64(start + y * down + x * across)] = result[np.uint64(y), x]
+        part = next_part(job)
+
+
+@helper
+def _mix(square: Array, keep: float, other: Array, share: float, diagonal: float) -> None:
+    """square = keep square + share other + diagonal I. With keep 0, it may hold anything."""
+    for row in range(square.shape[1]):
+        for column in range(0, square.shape[1], LANES):
+            kept = load(square, row, column) * splat(keep) if keep else splat(0)
+            store(square, row, column, fma(load(other, row, column), splat(share), kept))
+        square[row, row] += diagonal

@@ -1,0 +1,428 @@
+"""A tensor that stays sparse through the operations that it knows, and turns dense at any other.
+
+A network's own `forward` runs on it, however that is written: torch hands each call to
+`__torch_function__`. A rule below works the call out on the maps, or returns None if it cannot.
+Then the arguments become ordinary tensors, and torch does the work from there on.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils._pytree import tree_map_only
+
+from pong_pg.fast.sparse.maps import Maps
+from pong_pg.fast.sparse.sites import Axis, sliding
+
+# Below this many samples, sorting a Linear's weights for the sites costs more than it saves.
+FEWEST_FOR_LINEAR = 32
+
+
+class Storage:
+    """What a tensor shares with its views: pieces that lie side by side in each sample.
+
+    There is one piece, unless flattened maps have been joined to something. Once other code has
+    had the dense form, it may have changed it, so only that form counts from then on.
+    """
+
+    def __init__(
+        self, pieces: list[Maps | Tensor], record: list[str], original: Tensor | None = None
+    ) -> None:
+        self.pieces, self.original = pieces, original
+        self.record = record
+        """The names of the layers that have run on sites, since the network was called."""
+        self.dense: Tensor | None = None
+
+    def make_dense(self) -> Tensor:
+        if self.dense is None and self.original is not None:
+            self.dense = self.original
+        if self.dense is None:
+            with torch.enable_grad():  # the pieces keep the gradients that they were made with
+                parts = [p.dense().flatten(1) if isinstance(p, Maps) else p for p in self.pieces]
+                self.dense = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        return self.dense
+
+
+class SparseTensor(Tensor):
+    """Any shape that begins with the batch is a view of the same storage."""
+
+    held: Storage
+    sizes: tuple[int, ...]
+
+    @staticmethod
+    def __new__(cls, held: Storage, shape: Sequence[int]) -> "SparseTensor":
+        first = held.pieces[0]
+        dtype = first.rows.dtype if isinstance(first, Maps) else first.dtype
+        tensor: Any = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        tensor.held, tensor.sizes = held, tuple(shape)
+        return tensor
+
+    def __init__(self, held: Storage, shape: Sequence[int]) -> None:
+        pass
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if name == "__get__":
+            name = func.__self__.__name__  # a property
+        if name in _FACTS:
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
+        rule = _RULES.get(name.strip("_"))
+        if rule is not None and args and "out" not in kwargs:
+            result = rule(func, *args, **kwargs)
+            if result is not None:
+                return result
+        return func(*made_dense(args), **made_dense(kwargs))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*made_dense(args), **made_dense(kwargs or {}))
+
+
+def sparse_tensor(maps: Maps, original: Tensor | None = None) -> SparseTensor:
+    """A network's input. `original` is the ordinary tensor that it stands for, if there is one."""
+    return SparseTensor(
+        Storage([maps], [], original), (original if original is not None else maps).shape
+    )
+
+
+def made_dense(values: Any) -> Any:
+    """The same lists, tuples and dicts, with ordinary tensors in them."""
+    return tree_map_only(SparseTensor, _dense_view, values)
+
+
+def _dense_view(tensor: SparseTensor) -> Tensor:
+    dense = tensor.held.make_dense()
+    return dense if dense.shape == tensor.sizes else dense.reshape(tensor.sizes)
+
+
+def _any_maps(x: Any) -> Maps | None:
+    """Its maps, whatever shape it is viewed in."""
+    if not isinstance(x, SparseTensor) or x.held.dense is not None or len(x.held.pieces) > 1:
+        return None
+    return x.held.pieces[0]  # type: ignore[return-value]
+
+
+def _maps(x: Any, floats: bool = True) -> Maps | None:
+    """Its maps, if it is viewed as (B, C, H, W)."""
+    maps = _any_maps(x)
+    if maps is None or maps.shape != x.sizes or (floats and maps.rows.dtype != torch.float32):
+        return None
+    return maps
+
+
+def _after(x: SparseTensor, maps: Maps, shape: Sequence[int] = ()) -> SparseTensor:
+    return SparseTensor(Storage([maps], x.held.record), shape or maps.shape)
+
+
+def _are_plain_floats(*tensors: Any) -> bool:
+    return not torch.is_autocast_enabled("cpu") and all(
+        type(t) in (Tensor, torch.nn.Parameter) and t.dtype == torch.float32 and t.is_cpu
+        for t in tensors
+        if t is not None
+    )
+
+
+# Operations that treat every place alike. Each runs twice: on the background, and on the rows.
+
+
+def _pointwise(func: Any, *args: Any, **kwargs: Any) -> Any:
+    operands = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+    sparse = [value for value in operands if isinstance(value, SparseTensor)]
+    all_maps = [maps for maps in map(_any_maps, sparse) if maps is not None]
+    if not sparse or len(all_maps) < len(sparse):
+        return None
+    first = sparse[0]
+    if any(x.sizes != first.sizes for x in sparse) or len({m.shape for m in all_maps}) > 1:
+        return None
+    if not all(_fits_any_place(x, first) for x in operands if not isinstance(x, SparseTensor)):
+        return None
+    aligned = _at_the_same_sites(all_maps)
+    if aligned is None:
+        return None
+    name = func.__name__
+    in_place = kwargs.get("inplace") or name.startswith("__i") or name == name.strip("_") + "_"
+    if in_place and (first is not args[0] or first.held.original is not None):
+        return None
+    if in_place and aligned[0] is not all_maps[0]:  # it has gained rows, and its views must too
+        aligned[0] = aligned[0].holding(aligned[0].background.clone(), aligned[0].rows)
+        first.held.pieces = [aligned[0]]
+
+    def call_on(part: str) -> Any:
+        stand_ins = {id(x): getattr(maps, part) for x, maps in zip(sparse, aligned, strict=True)}
+        named = {key: stand_ins.get(id(value), value) for key, value in kwargs.items()}
+        return func(*(stand_ins.get(id(value), value) for value in args), **named)
+
+    background = call_on("background")
+    if not isinstance(background, Tensor) or not background.is_cpu:
+        return None
+    rows = call_on("rows")
+    if background is aligned[0].background:
+        return first
+    return _after(first, aligned[0].holding(background, rows), first.sizes)
+
+
+def _fits_any_place(operand: Tensor, x: SparseTensor) -> bool:
+    """Whether it is one number, or one for each channel."""
+    if operand.ndim == 0:
+        return True
+    by_channel = (1, x.sizes[1], 1, 1)
+    return _maps(x, floats=False) is not None and operand.shape in (
+        (1,),
+        by_channel,
+        by_channel[1:],
+    )
+
+
+def _at_the_same_sites(all_maps: list[Maps]) -> list[Maps] | None:
+    widest = max(all_maps, key=lambda maps: len(maps.rows)).sites
+    aligned = [maps for maps in (maps.at(widest) for maps in all_maps) if maps is not None]
+    if len(aligned) < len(all_maps):
+        return None
+    if all(maps.is_uniform for maps in aligned):
+        return aligned
+    return [m.holding(m.whole_background, m.rows) if m.is_uniform else m for m in aligned]
+
+
+def _by_channel(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a layer whose other arguments have a number for each channel."""
+    if (maps := _maps(x)) is None:
+        return None
+    background, rows = (func(part, *args, **kwargs) for part in (maps.background, maps.rows))
+    return _after(x, maps.holding(background, rows))
+
+
+def _batch_norm(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("training") is not False:  # the batch's own statistics need every place
+        return None
+    return _by_channel(func, x, *args, **kwargs)
+
+
+def _dropout(func: Any, x: Any, p: float = 0.5, training: bool = True, **_: Any) -> Any:
+    return None if training and p else x
+
+
+def _reshape(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    others = (*args, *kwargs.values())
+    if not isinstance(x, SparseTensor) or any(isinstance(o, torch.dtype | Tensor) for o in others):
+        return None
+    shape = func(torch.empty(()).expand(x.sizes), *args, **kwargs).shape
+    return SparseTensor(x.held, shape) if shape[:1] == x.sizes[:1] and len(shape) > 1 else None
+
+
+def _some_channels(func: Any, x: Any, index: Any) -> Any:
+    """x[:, 1:] or x[:, -1], and the same with more colons."""
+    maps = _maps(x, floats=False)
+    if maps is None or not isinstance(index, tuple) or not 2 <= len(index) <= 4:
+        return None
+    batch, channels, *rest = index
+    if not all(isinstance(part, slice) and part == slice(None) for part in (batch, *rest)):
+        return None
+    if type(channels) not in (int, slice):
+        return None
+    background = maps.background[:, channels]
+    if background.numel() == 0:
+        return None
+    shape = x.sizes[0], *background.shape[1:-2], *maps.size
+    background = background.view(1, -1, *background.shape[-2:])
+    rows = maps.rows[:, channels].view(len(maps.rows), background.shape[1], 1, 1)
+    return _after(x, maps.holding(background, rows), shape)
+
+
+def _join(func: Any, tensors: Sequence[Tensor], dim: int = 0, **others: Any) -> Any:
+    """torch.cat or torch.stack, along the second axis."""
+    sparse = [x for x in tensors if isinstance(x, SparseTensor) and x.held.dense is None]
+    if others or not sparse:
+        return None
+    shape = func([torch.empty((0, *x.shape[1:])) for x in tensors], dim).shape[1:]
+    if dim % (len(shape) + 1) != 1 or len({(len(x), x.dtype) for x in tensors}) > 1:
+        return None
+    all_maps = [maps for maps in map(_any_maps, tensors) if maps is not None]
+    if len(all_maps) == len(tensors) and len({maps.size for maps in all_maps}) == 1:
+        aligned = _at_the_same_sites(all_maps)
+        if aligned is not None:
+            background = torch.cat([maps.background for maps in aligned], 1)
+            joined = aligned[0].holding(background, torch.cat([maps.rows for maps in aligned], 1))
+            return _after(sparse[0], joined, (len(sparse[0]), *shape))
+    if len(shape) > 1:
+        return None
+    pieces: list[Maps | Tensor] = []
+    for x in tensors:
+        pieces += x.held.pieces if any(x is one for one in sparse) else [made_dense(x)]  # type: ignore[attr-defined]
+    return SparseTensor(Storage(pieces, sparse[0].held.record), (len(sparse[0]), *shape))
+
+
+# Operations on windows. Torch works each out on the background, and so checks its arguments.
+
+
+def _two(value: Any) -> tuple[int, int]:
+    """A size for each axis, from one for both or from a sequence."""
+    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)
+
+
+def _axes(size: Any, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> list[Axis]:
+    """The windows down and across, for an output of this size."""
+    return list(map(sliding, size, *map(_two, (kernel, stride, padding, dilation))))
+
+
+def _conv2d(
+    func: Any,
+    x: Any,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    maps = _maps(x)
+    if maps is None or not _are_plain_floats(weight, bias):
+        return None
+    kernel = tuple(weight.shape[2:])
+    reach = [step * (taps - 1) + 1 for taps, step in zip(kernel, _two(dilation), strict=True)]
+    size = [(n - r) // step + 1 for n, r, step in zip(maps.size, reach, _two(stride), strict=True)]
+    if maps.is_uniform and padding in (0, (0, 0)) and groups == 1 and min(size) > 0:
+        base = functional.linear(maps.background.flatten(1), weight.sum((2, 3)), bias)
+        base = base[..., None, None]
+    else:
+        base = func(maps.whole_background, weight, bias, stride, padding, dilation, groups)
+        size = list(base.shape[2:])
+    if padding == "same":
+        padding = [(length - 1) // 2 for length in reach]
+    elif padding == "valid":
+        padding = 0
+    weight = weight.flatten(2)
+    if groups > 1:  # the same layer, with zeros between the groups
+        blocks = (
+            weight.unflatten(0, (groups, -1))[:, :, None]
+            * torch.eye(groups)[:, None, :, None, None]
+        )
+        weight = blocks.flatten(2, 3).flatten(0, 1)
+    x.held.record.append("conv2d")
+    return _after(x, maps.convolved(weight, base, *_axes(size, kernel, stride, padding, dilation)))
+
+
+def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if not isinstance(x, SparseTensor) or x.held.dense is not None or x.dtype != torch.float32:
+        return None
+    fits = weight.ndim == 2 and x.sizes[1:] == weight.shape[1:] and _are_plain_floats(weight, bias)
+    if not fits or x.sizes[0] < FEWEST_FOR_LINEAR:
+        return None
+    widths = [math.prod(piece.shape[1:]) for piece in x.held.pieces]
+    output = None
+    for piece, own in zip(
+        x.held.pieces, weight.split(widths, 1) if len(widths) > 1 else [weight], strict=True
+    ):
+        if isinstance(piece, Maps):
+            term = piece.through_linear(own, bias if output is None else None)
+        else:
+            term = func(piece, own, bias if output is None else None)
+        output = term if output is None else output + term
+    x.held.record.append("linear")
+    return output
+
+
+def _max_pool2d(
+    func: Any,
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    maps = _maps(x)
+    if maps is None or return_indices or (_two(dilation) != (1, 1) and _two(padding) != (0, 0)):
+        return None
+    base = functional.max_pool2d(
+        maps.whole_background, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    axes = _axes(base.shape[2:], kernel_size, stride or kernel_size, padding, dilation)
+    return _after(x, maps.max_pooled(base, *axes))
+
+
+def _avg_pool2d(
+    func: Any,
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if (maps := _maps(x)) is None:
+        return None
+
+    def pooled(picture: Tensor) -> Tensor:
+        return func(picture, kernel_size, stride or kernel_size, padding, *args, **kwargs)
+
+    base = pooled(maps.whole_background)
+    down, across = _axes(base.shape[2:], kernel_size, stride or kernel_size, padding)
+    # Whatever a window is divided by, this finds the share of each of its inputs.
+    shares = pooled(torch.ones(1, *x.sizes[2:]))[0] / _inputs_in_windows(maps, down, across)
+    return _after(x, maps.averaged(base, down, across, shares))
+
+
+def _adaptive_pool2d(func: Any, x: Any, output_size: Any, return_indices: bool = False) -> Any:
+    maps = _maps(x)
+    if maps is None or return_indices:
+        return None
+    base = func(maps.whole_background, output_size)
+    down, across = (
+        tuple(tuple(range(i * size // count, -(-(i + 1) * size // count))) for i in range(count))
+        for size, count in zip(x.sizes[2:], base.shape[2:], strict=True)
+    )
+    if "max" in func.__name__:
+        return _after(x, maps.max_pooled(base, down, across))
+    return _after(x, maps.averaged(base, down, across, 1 / _inputs_in_windows(maps, down, across)))
+
+
+def _inputs_in_windows(maps: Maps, down: Axis, across: Axis) -> Tensor:
+    heights, widths = (
+        torch.tensor([sum(0 <= position < size for position in window) for window in axis])
+        for axis, size in zip((down, across), maps.shape[2:], strict=True)
+    )
+    return heights[:, None] * widths
+
+
+def _pad(func: Any, x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+    maps = _maps(x, floats=False)
+    if maps is None or mode != "constant" or len(pad) not in (2, 4) or min(pad) < 0:
+        return None
+    top = pad[2] if len(pad) == 4 else 0
+    return _after(x, maps.padded(func(maps.whole_background, pad, mode, value), top, pad[0]))
+
+
+def _rules(rule: Callable[..., Any], names: str) -> dict[str, Callable[..., Any]]:
+    return dict.fromkeys(names.split(), rule)
+
+
+# By the function's name, without its underscores: relu_ is relu, and __truediv__ is truediv.
+_RULES = {
+    **_rules(_pointwise, "relu relu6 leaky_relu elu selu celu gelu silu mish tanh sigmoid"),
+    **_rules(_pointwise, "softplus softsign hardtanh hardswish hardsigmoid log_sigmoid threshold"),
+    **_rules(_pointwise, "add sub mul div truediv pow neg abs square clamp clip maximum minimum"),
+    **_rules(_pointwise, "radd rsub rmul iadd isub imul idiv itruediv eq ne gt ge lt le"),
+    **_rules(_pointwise, "float to type clone detach"),
+    **_rules(_reshape, "view reshape flatten unflatten squeeze unsqueeze"),
+    **_rules(_dropout, "dropout dropout2d"),
+    **_rules(_join, "cat concat concatenate stack"),
+    **_rules(_adaptive_pool2d, "adaptive_avg_pool2d adaptive_max_pool2d"),
+    "contiguous": lambda func, x, **_: x,
+    "prelu": _by_channel,
+    "batch_norm": _batch_norm,
+    "getitem": _some_channels,
+    "conv2d": _conv2d,
+    "linear": _linear,
+    "max_pool2d": _max_pool2d,
+    "avg_pool2d": _avg_pool2d,
+    "pad": _pad,
+}
+# What the tensor can answer without its values.
+_FACTS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "__hash__", "dtype"}
+_FACTS |= {"device", "layout", "is_cpu", "is_cuda", "is_floating_point", "is_nested"}
