@@ -12,7 +12,7 @@ ALGORITHMS = list(choose.ALGORITHMS)
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 COURSE_VALUES = json.loads((DATA / "surrogate_values.json").read_bytes())
-NO_CLOSING = {"evaluate": False, "video": False}
+NO_CLOSING = {"evaluate": False, "video": False, "curve": False}
 TINY = {"num_envs": 2, "rollout_steps": 32, "steps": 256, "workers": 1} | NO_CLOSING
 
 

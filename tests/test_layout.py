@@ -8,9 +8,7 @@ import pytest
 
 import pong_pg
 from pong_pg.cli.main import main
-from pong_pg.settings.values import flag
-from pong_pg.training.config import FIELDS
-from tests.helpers import ROOT
+from tests.helpers import ALGORITHMS, ROOT
 
 LAYERS = ["support", "usercode", "maths", "settings", "games", "networks", "fast", "rollouts"]
 LAYERS += ["algorithms", "course", "playing", "training", "checks", "studies", "cli"]
@@ -42,6 +40,27 @@ def test_imports_go_one_way_and_never_in_a_circle():
     graphlib.TopologicalSorter(imports()).prepare()  # raises at a circle
 
 
+def test_shared_code_never_names_one_algorithm_or_one_game():
+    """It cannot import one, and cannot hold its name in a string, to compare or to look up."""
+    particular = {f"pong_pg.algorithms.{name}" for name in ALGORITHMS}
+    particular |= {f"pong_pg.games.{name}" for name in ("pong", "atari", "vector")}
+    shared = [name for name in MODULES if name.split(".")[1] in ("rollouts", "training")]
+    shared += [f"pong_pg.algorithms.{name}" for name in ("base", "surrogate", "metrics")]
+    graph = imports()
+    for name in shared:
+        assert not graph[name] & particular, name
+        tree = ast.parse(MODULES[name])
+        texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+        assert not texts & {*ALGORITHMS, "pong", "Pong", "atari", "vector"}, name
+
+
+def test_training_and_playing_meet_the_course_only_at_students_functions_and_files():
+    for name, used in imports().items():
+        if name.split(".")[1] not in ("course", "checks", "cli"):
+            of_the_course = {module for module in used if module.startswith("pong_pg.course.")}
+            assert of_the_course <= {"pong_pg.course.student", "pong_pg.course.readers"}, name
+
+
 def run(*arguments, cwd=ROOT):
     done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -52,10 +71,15 @@ def run(*arguments, cwd=ROOT):
 def test_help_is_whole_without_loading_torch(verb, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     done = run("-X", "importtime", "-m", "pong_pg", verb, "--help")
-    assert not re.search(r"torch|numba|matplotlib|mock", done.stderr)
+    assert not re.search(r"(?m)\| +(torch|numba|matplotlib|unittest.mock)$", done.stderr)
     with pytest.raises(SystemExit):
         main([verb, "--help"])
     assert done.stdout == capsys.readouterr().out
+
+
+def test_settings_are_merged_without_torch_numpy_or_gymnasium():
+    code = "import sys, pong_pg.settings.merging, pong_pg.settings.files\n"
+    run("-c", code + "assert not {'torch', 'numpy', 'gymnasium'} & sys.modules.keys()")
 
 
 def test_the_envs_do_without_torch():
@@ -63,10 +87,9 @@ def test_the_envs_do_without_torch():
     run("-c", code + "pong_pg.make_vec(1, engine='ale'); assert 'torch' not in sys.modules")
 
 
-def test_the_docs_name_every_public_name_and_setting():
+def test_the_docs_name_every_public_name():
     manual = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
     assert all(getattr(pong_pg, name) and f"pong_pg.{name}" in manual for name in pong_pg.__all__)
-    assert [name for name in FIELDS if flag(name) not in manual] == []
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -34,13 +34,16 @@ class Parser(argparse.ArgumentParser):
     def add_number(
         self, name: str, default: Any, help: str, low: float, high: float, whole: bool = True
     ) -> None:
+        """Add a flag for a number between `low` and `high`, which may be written as 2M or 2e6."""
+
         def convert(text: str) -> Any:
             try:
                 return read_number("it", text, whole, low, high)
             except InputError as error:
                 raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
 
-        self.add_argument(name, type=convert, default=default, help=help, metavar="XN"[whole])
+        metavar = "N" if whole else "X"
+        self.add_argument(name, type=convert, default=default, help=help, metavar=metavar)
 
     def add_settings(self, leave_out: Collection[str] = ()) -> None:
         """Add a flag for each setting. One that is not given is left out of the result."""
@@ -51,11 +54,13 @@ class Parser(argparse.ArgumentParser):
             help="read settings from this file, such as a run's config.toml; flags override it",
         )
         defaults = DECLARED_DEFAULTS | find_recipe("pong", None, "ppo", "default").values()
+        done = set(leave_out)
         for title, introduction, groups in SECTIONS:
             section = self.add_argument_group(title, introduction or None)
             for name, declared in fields_of(*groups).items():
-                if name not in leave_out and flag(name) not in self._option_string_actions:
+                if name not in done:  # a group also holds the settings that it inherits
                     _add_setting(section, declared, defaults[name])
+                    done.add(name)
 
 
 def shown_default(value: Any) -> str:
@@ -77,7 +82,7 @@ def _add_setting(section: Any, declared: Field[Any], default: Any) -> None:
 
 
 def user_path(text: str) -> Path:
-    """A shell leaves ~ alone inside quotes or after =, and on Windows."""
+    """Expand ~, which a shell leaves alone inside quotes, after =, and on Windows."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
@@ -86,5 +91,6 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _with_dashes(argument: str) -> str:
+    """Turn --num_envs into --num-envs."""
     name, equals, value = argument.partition("=")
     return name.replace("_", "-") + equals + value if name.startswith("--") else argument

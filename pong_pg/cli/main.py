@@ -25,7 +25,7 @@ COMMANDS = {
 
 
 class _Notices(logging.Handler):
-    """To whatever stderr is now, since a progress display swaps it."""
+    """Prints log messages. It looks stderr up each time, because a progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(record.getMessage(), file=sys.stderr, flush=True)
@@ -47,16 +47,18 @@ def _run(arguments: Sequence[str] | None) -> int:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # NumPy's BLAS is not used for anything large, and its idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing torch makes so many lasting objects that the usual collections cost a second.
+    # Importing torch makes so many objects that the usual garbage collections cost a second.
     gc.set_threshold(100_000)
-    log, notices = logging.getLogger("pong_pg"), _Notices()
+    log = logging.getLogger("pong_pg")
+    notices = _Notices()
     log.setLevel(logging.INFO)
     log.addHandler(notices)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
         if verb not in COMMANDS:
             raise unknown("command", verb, COMMANDS)
-        with stop_requests(defer=False):  # before SDL can take the signals, and exit with 0
+        # We handle the signals first, or SDL would take them and exit with a status of 0.
+        with stop_requests(defer=False):
             return int(import_module(f"pong_pg.cli.{verb}").run(rest))
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)

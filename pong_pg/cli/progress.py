@@ -27,7 +27,9 @@ def duration(seconds: float) -> str:
 
 @contextlib.contextmanager
 def progress_display() -> Iterator[Show]:
-    first, last = time.perf_counter(), -SECONDS_BETWEEN_LINES
+    """Give a function that shows progress. It skips calls that come too soon after the last."""
+    first = time.perf_counter()
+    last = -SECONDS_BETWEEN_LINES
 
     def show(done: float, text: str) -> None:
         nonlocal last
@@ -49,23 +51,31 @@ class TrainingProgress:
     """Turns each update's row into words."""
 
     def __init__(self, show: Show, may_stop_early: bool) -> None:
-        self.show, self.may_stop_early = show, may_stop_early
-        self.rate, self.first_end, self.updates = 0.0, 0, 0
+        self.show = show
+        self.may_stop_early = may_stop_early
+        self.rate = 0.0  # a running mean of the steps in a second
+        self.first_end = 0
+        self.updates = 0
 
     def __call__(self, row: dict[str, Any], end: int) -> None:
         self.first_end = self.first_end or end
-        rate, self.updates = row["steps_per_second"], self.updates + 1
-        self.rate = rate if self.updates <= 2 else 0.9 * self.rate + 0.1 * rate
-        at_most = "at most " if self.may_stop_early and end == self.first_end else ""
-        left = f"  {at_most}{duration(max(end - row['steps'], 0) / self.rate)} left"
-        figures = [
-            f"{name.replace('_', ' ')} {'-' if row[name] is None else format(row[name], style)}"
-            for name, style in _SHOWN.items()
-            if name in row
-        ]
+        self.updates += 1
+        # The first update also compiles, so its pace says nothing about the others'.
+        if self.updates <= 2:
+            self.rate = row["steps_per_second"]
+        else:
+            self.rate = 0.9 * self.rate + 0.1 * row["steps_per_second"]
         pace = f"{row['steps']:,} steps"
-        if self.updates > 1:  # the first also compiles, so its pace says nothing
-            pace += f"  {self.rate:,.0f} steps/s{left}"
+        if self.updates > 1:
+            at_most = "at most " if self.may_stop_early and end == self.first_end else ""
+            left = duration(max(end - row["steps"], 0) / self.rate)
+            pace += f"  {self.rate:,.0f} steps/s  {at_most}{left} left"
+
+        figures = []
+        for name, style in _SHOWN.items():
+            if name in row:
+                value = "-" if row[name] is None else format(row[name], style)
+                figures.append(f"{name.replace('_', ' ')} {value}")
         self.show(row["steps"] / end, f"{pace}\n{'  '.join(figures)}")
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 
 class Forgiving:
-    """A text stream that, once it cannot be written to, goes nowhere."""
+    """Wraps a text stream. Once that cannot be written to, the text is thrown away."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
-        if hasattr(stream, "reconfigure"):  # nor is a name that the console cannot show an error
+        if hasattr(stream, "reconfigure"):  # letters that the console cannot show are escaped
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
 
     def __getattr__(self, name: str) -> Any:
@@ -36,7 +36,10 @@ class Forgiving:
 
 @contextlib.contextmanager
 def only_json(wanted: bool) -> Iterator[Callable[[Any], None]]:
-    """Gives what prints the result. Whatever else is printed, by anyone, goes to stderr."""
+    """Give a function that prints a result as JSON, if that is `wanted`, and else does nothing.
+
+    If it is wanted, whatever else is printed, even by a user's code, goes to stderr.
+    """
     if not wanted:
         yield lambda result: None
         return

@@ -1,7 +1,4 @@
-"""Whether compiled code can run here.
-
-Makes a game's envs, on the fast engine where that is exact.
-"""
+"""Makes a game's envs, on the fast engine wherever that plays exactly as ALE does."""
 
 import logging
 from functools import cache
@@ -15,19 +12,9 @@ from pong_pg.games.consoles import open_ale
 from pong_pg.games.game import Envs, Game
 from pong_pg.games.pong import Pong
 from pong_pg.settings.declared import GAME_FIELDS, MAX_ENVS, EngineOptions
-from pong_pg.settings.values import fields_of, read_number, read_values
+from pong_pg.settings.values import canonical, fields_of, read_number, read_values
 from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.workers import available_cores
-
-
-@cache
-def numba_obstacle() -> str | None:
-    try:
-        import_module("numba")
-    except (ImportError, OSError) as error:  # llvmlite reports a broken library as an OSError
-        return f"numba is missing or does not load ({first_line(error)})"
-    return None
-
 
 log = logging.getLogger(__name__)
 
@@ -64,26 +51,51 @@ class Engine(EngineOptions):
 def make_vec(
     num_envs: int = 64, *, env: str = "Pong", engine: str = "auto", workers: int = 0, **rules: Any
 ) -> Envs:
-    """A Gymnasium vector env, with same-step autoreset.
+    """Make a Gymnasium vector env, in which an episode restarts in the step that ends it.
 
     `rules` are the game's settings, such as sticky and frame_skip. Pong has sticky actions only if
     they or its id ask for them, and then stacks three screens instead of two.
     """
+    for name in rules:
+        if canonical(name) not in GAME_FIELDS:
+            raise InputError(_no_such_rule(name))
     given = read_values(GAME_FIELDS, rules | {"env": env})
-    game = game_for(game_class(given["env"]).stock_rules(given["env"], given) | given)
+    defaults = game_class(given["env"]).stock_rules(given["env"], given)
+    game = game_for(defaults | given)
     chosen = Engine(**read_values(fields_of(Engine), {"engine": engine, "workers": workers}))
     return chosen.make_envs(game, read_number("num_envs", num_envs, True, 1, MAX_ENVS), copy=True)
 
 
+def _no_such_rule(name: str) -> str:
+    if name == "render_mode":
+        return "make_vec's envs draw no pictures, so it has no render_mode. Use gymnasium.make."
+    return f"make_vec has no {name!r}. The rules that it takes are: {', '.join(GAME_FIELDS)}."
+
+
+@cache
+def numba_obstacle() -> str | None:
+    """Why compiled code cannot run here, or None if it can."""
+    try:
+        import_module("numba")
+    except (ImportError, OSError) as error:  # llvmlite reports a broken library as an OSError
+        return f"numba is missing or does not load ({first_line(error)})"
+    return None
+
+
 @cache
 def checked_start() -> np.ndarray | str:
-    """ALE's RAM after a reset, once the two engines are seen to agree; or else the obstacle."""
-    if obstacle := numba_obstacle():
+    """The console's RAM after a reset, which the fast engine starts from.
+
+    It first checks that the two engines agree. If the fast one cannot be used, it returns why not.
+    """
+    obstacle = numba_obstacle()
+    if obstacle:
         return obstacle
     from pong_pg.fast.engine import check, console
 
     if not console.is_known_rom(console.pong_rom()):
         return "this is another Pong ROM than the one it was made for"
     ale = open_ale(Pong())
-    start, difference = ale.getRAM(), check.quick_check(ale)
+    start = ale.getRAM()
+    difference = check.quick_check(ale)
     return f"it differs from this version of ALE in {difference}" if difference else start

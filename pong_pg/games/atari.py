@@ -1,8 +1,7 @@
-"""Between a stock Atari env and a policy: the same pipeline that `AtariEnvs` applies.
+"""Atari games: their envs for training, and their stock envs for scores.
 
-An Atari game's envs: our own for training, and stock Gymnasium's for scores.
-
-Any Atari game but Pong, with the usual preprocessing and recipe (arXiv 1707.06347).
+`EmulatedGame` is what they all share. `AtariGame` is any of them but Pong, with the usual
+preprocessing to 84x84 greys (arXiv 1707.06347).
 """
 
 import warnings
@@ -24,6 +23,8 @@ from pong_pg.support.errors import InputError
 STANDARD_SIZE = 84
 PATCH = 12  # the side, in pixels, of the squares that show where a policy looks
 FRAME_SHAPE = (210, 160, 3)  # a few games are taller
+ATARI_FPS = 60
+MAX_EMULATORS = 1024
 
 
 def standard_screen(greys: np.ndarray) -> np.ndarray:
@@ -34,7 +35,10 @@ def standard_screen(greys: np.ndarray) -> np.ndarray:
 
 
 class AtariViewer(Viewer):
-    """`env_frame_skip` is the number of frames in one of the stock env's steps."""
+    """Skips, preprocesses and stacks a stock env's frames, just as `AtariEnvs` does in training.
+
+    `env_frame_skip` is the number of frames in one of the stock env's steps.
+    """
 
     def __init__(self, rules: Rules, env_frame_skip: int) -> None:
         if env_frame_skip < 1 or rules.frame_skip % env_frame_skip:
@@ -48,7 +52,8 @@ class AtariViewer(Viewer):
                 "cannot show. Make the env with frameskip=1, and pass env_frame_skip=1.",
                 stacklevel=2,
             )
-        self.rules, self._step = rules, -1
+        self.rules = rules
+        self._step = -1
         self._steps_per_screen = rules.frame_skip // env_frame_skip
         self._steps_per_decision = self._steps_per_screen * rules.skips_per_step
         self._frame_before: np.ndarray | None = None
@@ -73,10 +78,9 @@ class AtariViewer(Viewer):
         return self.rules.stock_actions(int(action) + 1)[int(action)]
 
 
-ATARI_FPS = 60
-
-
 class EmulatedGame(Rules):
+    """Makes the envs of any Atari game."""
+
     @classmethod
     def make_as_named(cls, env: str, render_mode: str | None, **options: Any) -> StockEnv:
         game = cls(env, actions="all")
@@ -86,6 +90,7 @@ class EmulatedGame(Rules):
         return self.envs_on(AleConsoles(self, num_envs, workers), num_envs, copy)
 
     def envs_on(self, consoles: Consoles, num_envs: int, copy: bool) -> AtariEnvs:
+        """Make envs that play on these emulators, whichever engine they are."""
         return AtariEnvs(self, consoles, num_envs, copy)
 
     def make_env(
@@ -95,20 +100,25 @@ class EmulatedGame(Rules):
         silence_ale()
         quieten_sdl(render_mode)
         rules: dict[str, Any] = dict(
-            frameskip=frame_skip or (2, 5), repeat_action_probability=sticky
+            frameskip=frame_skip or (2, 5),
+            repeat_action_probability=sticky,
+            mode=self.mode or None,
+            difficulty=self.difficulty or None,
+            render_mode=render_mode,
+            disable_env_checker=True,
         )
-        rules |= dict(mode=self.mode or None, difficulty=self.difficulty or None)
-        rules |= dict(render_mode=render_mode, disable_env_checker=True)
         return gymnasium.make(f"ALE/{stock_name(self.id.rom)}-v5", **rules | options)
 
     def open(self, rng: np.random.Generator, sticky: float, render_mode: str | None) -> Opening:
         skip: int | None = None
-        if self.id.env_frame_skip:  # single frames are for smooth pictures, and for pooling
-            skip = 1 if self.pools_frames or render_mode == "rgb_array" else self.frame_skip
+        if self.id.env_frame_skip:
+            needs_every_frame = self.pools_frames or render_mode == "rgb_array"
+            skip = 1 if needs_every_frame else self.frame_skip
         env = self.make_env(sticky, skip, render_mode)
         env.reset(seed=int(rng.integers(2**31)))
         ale = env.unwrapped.ale  # type: ignore[attr-defined]
-        score = sum(ale.act(NOOP) for _ in range(rng.integers(1, max(self.noop_max, 1) + 1)))
+        idle_frames = rng.integers(1, max(self.noop_max, 1) + 1)
+        score = sum(ale.act(NOOP) for _ in range(idle_frames))
         viewer = self.make_viewer(skip or self.frame_skip)
         return Opening(env, viewer, ale.getScreenRGB(), ATARI_FPS / (skip or 3), float(score))
 
@@ -144,9 +154,6 @@ class EmulatedGame(Rules):
         stock = self.id.env_frame_skip
         usual = stock if stock and self.frame_skip % stock == 0 else self.frame_skip
         return AtariViewer(self, env_frame_skip or usual)
-
-
-MAX_EMULATORS = 1024
 
 
 @dataclass(frozen=True)

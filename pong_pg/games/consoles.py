@@ -1,9 +1,9 @@
-"""The interface between the vector env, which draws everything random, and an emulator.
+"""Consoles: the emulators behind the Atari envs, one for each env.
 
-A plan is one game's ALE action for each coming frame, padded with IDLE. Emulators only follow
-plans, so neither the engine nor the number of workers can change a result.
-
-Consoles on the real Arcade Learning Environment, in this process or spread over several.
+The envs draw everything that is random, and hand each console a plan: its action for each coming
+frame, padded with IDLE. Consoles only follow plans, so neither the engine nor the number of workers
+can change a result. `AleConsoles` run on the Arcade Learning Environment (ALE), which is the
+standard emulator. fast/engine has the others.
 """
 
 from collections.abc import Sequence
@@ -22,21 +22,21 @@ NOOP, FIRE = 0, 1
 
 
 class Consoles(Protocol):
-    """A fixed number of games."""
+    """A fixed number of consoles, each of which plays one game at a time."""
 
     engine: str
     minimal_actions: Sequence[int]
     """ALE's number for each of the stock env's actions."""
 
     def restart(self, which: np.ndarray) -> None:
-        """Start the games in this boolean mask anew."""
+        """Start a new game on the consoles in this boolean mask."""
 
     def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Follow int8 `plans` (games, frames), stopping at a game's end.
+        """Follow the int8 `plans` (consoles, frames). A console stops if its game ends.
 
-        Pushes each last frame, preprocessed, on the contiguous `stacks` (games, frames, height,
-        width), and returns the rewards and which games ended. A game with an empty plan, and its
-        stack, are left alone.
+        Each one's last frame is preprocessed, and pushed on the contiguous `stacks` (consoles,
+        screens, height, width). It returns the rewards, and which games ended. A console with an
+        empty plan is left alone, and so is its stack.
         """
 
     def lives(self) -> np.ndarray: ...
@@ -55,22 +55,23 @@ def push_screen(stack: np.ndarray, screen: np.ndarray) -> None:
 
 
 def hold(actions: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """Plans that hold each game's action for its number of frames."""
+    """Make plans that hold each console's action for its number of frames."""
     running = np.arange(max(frames.max(), 1)) < frames[:, None]
     return np.where(running, actions[:, None], np.int8(IDLE))
 
 
 def draw_stuck(plans: np.ndarray, chance: float, rng: np.random.Generator) -> np.ndarray:
-    """ALE's sticky actions: each frame repeats the frame before it with this chance.
+    """Draw how many frames of each plan are stuck on the action before it.
 
-    A plan holds one action, so once that gets through, repeating it changes nothing. What is left
-    to chance is how many frames pass until then.
+    With ALE's sticky actions, each frame repeats the frame before it with this chance. A plan holds
+    one action, so once that gets through, repeating it changes nothing. All that is left to chance
+    is how many frames pass until then.
     """
     return np.logical_and.accumulate(rng.random(plans.shape) < chance, axis=1).sum(1)
 
 
 def make_sticky(plans: np.ndarray, previous: np.ndarray, stuck: np.ndarray) -> np.ndarray:
-    """Each game's first `stuck` frames keep its previous action."""
+    """Replace the first `stuck` frames of each plan by that console's `previous` action."""
     kept = np.arange(plans.shape[1]) < stuck[:, None]
     return np.where(kept & (plans != IDLE), previous[:, None], plans)
 
@@ -85,79 +86,95 @@ def open_ale(rules: Rules) -> ALEInterface:
     ale = ALEInterface()
     ale.setFloat("repeat_action_probability", 0.0)
     ale.setInt("random_seed", 0)
-    ale.loadROM(str(get_rom_path(rules.id.rom)))
-    for name, value, offered, choose in (
-        ("mode", rules.mode, ale.getAvailableModes(), ale.setMode),
-        ("difficulty", rules.difficulty, ale.getAvailableDifficulties(), ale.setDifficulty),
-    ):
-        if value:  # 0 is the game's default, whatever its number
-            if value not in offered:
-                choices = ", ".join(map(str, offered))
-                raise InputError(f"{rules.env} has no {name} {value}. Choices: {choices}.")
-            choose(value)
+    # On Windows, ALE misreads letters such as é in a str, but not in a Path.
+    ale.loadROM(get_rom_path(rules.id.rom))
+    # A mode or difficulty of 0 stands for the game's default, whatever number ALE has for that.
+    if rules.mode:
+        _require_offered(rules, "mode", ale.getAvailableModes())
+        ale.setMode(rules.mode)
+    if rules.difficulty:
+        _require_offered(rules, "difficulty", ale.getAvailableDifficulties())
+        ale.setDifficulty(rules.difficulty)
     ale.reset_game()
     return ale
 
 
+def _require_offered(rules: Rules, name: str, offered: Sequence[int]) -> None:
+    value = getattr(rules, name)
+    if value not in offered:
+        choices = ", ".join(map(str, offered))
+        raise InputError(f"{rules.env} has no {name} {value}. Choices: {choices}.")
+
+
 class _Emulators:
-    """One process's share of the games. Each method takes and gives an item for each."""
+    """One process's share of the consoles. Each method takes and gives an item for each of them."""
 
-    def __init__(self, rules: Rules, games: range) -> None:
-        self.rules, self._games = rules, range(len(games))
-        # An emulator takes a tenth of a second to open. Pong is played in thousands of games, and
-        # its saved state is known to be complete, so its games take turns on one.
+    def __init__(self, rules: Rules, share: range) -> None:
+        self.rules = rules
+        self._consoles = range(len(share))
+        # An emulator takes a tenth of a second to open. Pong is played in thousands of envs, and
+        # its saved state is known to be complete, so its consoles take turns on one emulator.
         self._take_turns = rules.id.rom == "pong"
-        self.emulators = [open_ale(rules) for _ in range(1 if self._take_turns else len(games))]
-        # Some games keep state across a reset. Restoring makes every start the same.
+        self.emulators = [open_ale(rules) for _ in range(1 if self._take_turns else len(share))]
+        # Some games keep state across a reset. Restoring this makes every start the same.
         self._start = self.emulators[0].cloneState(include_rng=True)
-        self._waiting = dict.fromkeys(self._games, self._start)
+        # These are the states that consoles must be restored to before they are next used.
+        self._waiting = dict.fromkeys(self._consoles, self._start)
 
-    def _emulator_of(self, game: int) -> ALEInterface:
-        ale = self.emulators[game % len(self.emulators)]
-        if game in self._waiting:
-            ale.restoreState(self._waiting[game] if self._take_turns else self._waiting.pop(game))
+    def _emulator_of(self, console: int) -> ALEInterface:
+        ale = self.emulators[0 if self._take_turns else console]
+        if console in self._waiting:
+            ale.restoreState(self._waiting[console])
+            if not self._take_turns:
+                del self._waiting[console]
         return ale
 
     def restart(self, which: np.ndarray) -> None:
         self._waiting |= dict.fromkeys(np.flatnonzero(which).tolist(), self._start)
 
     def play(self, plans: np.ndarray) -> list[Any]:
-        return list(map(self._play, self._games, plans.tolist()))
+        return [self._play(console, plan) for console, plan in enumerate(plans.tolist())]
 
-    def _play(self, game: int, plan: list[int]) -> tuple[float, bool, np.ndarray | None]:
-        if not (actions := [action for action in plan if action != IDLE]):
+    def _play(self, console: int, plan: list[int]) -> tuple[float, bool, np.ndarray | None]:
+        actions = [action for action in plan if action != IDLE]
+        if not actions:
             return 0, False, None
-        ale, reward, before = self._emulator_of(game), 0, None
+        ale = self._emulator_of(console)
         # Pong's first screen is of one frame, as in Gymnasium's AtariPreprocessing.
-        is_new_pong = self._take_turns and self._waiting[game] is self._start
+        is_new_pong = self._take_turns and self._waiting[console] is self._start
         pools_frames = self.rules.pools_frames and not is_new_pong
+        reward = 0
+        frame_before = None
         for frame, action in enumerate(actions, start=1):
-            reward += ale.act(action)  # does nothing once the game is over
+            reward += ale.act(action)  # this does nothing once the game is over
             if pools_frames and frame == len(actions) - 1:
-                before = ale.getScreenRGB()
+                frame_before = ale.getScreenRGB()
         if self._take_turns:
-            self._waiting[game] = ale.cloneState()
-        return reward, ale.game_over(with_truncation=False), self.rules.read_screen(ale, before)
+            self._waiting[console] = ale.cloneState()
+        is_over = ale.game_over(with_truncation=False)
+        return reward, is_over, self.rules.read_screen(ale, frame_before)
 
     def lives(self) -> list[int]:
-        return [self._emulator_of(game).lives() for game in self._games]
+        return [self._emulator_of(console).lives() for console in self._consoles]
 
     def save(self) -> list[bytes]:
-        return [self._emulator_of(g).cloneState(include_rng=True).serialize() for g in self._games]
+        states = [self._emulator_of(one).cloneState(include_rng=True) for one in self._consoles]
+        return [state.serialize() for state in states]
 
     def load(self, states: list[bytes]) -> None:
-        self._waiting = dict(zip(self._games, map(ALEState, states), strict=True))
+        self._waiting = dict(zip(self._consoles, map(ALEState, states), strict=True))
 
     def close(self) -> None:
         self.emulators = []
 
 
 class AleConsoles:
-    """`plans.Consoles` on ALE. It holds the GIL, so the games are shared among processes."""
+    """`Consoles` on ALE. Threads cannot run ALE at the same time, so processes share the work."""
 
     def __init__(self, rules: Rules, count: int, processes: int) -> None:
         self._shares = Shares(_Emulators, rules, range(count), processes)
-        self.engine, offered = "ale", self._shares.own.emulators[0].getMinimalActionSet()
+        self.engine = "ale"
+        offered = self._shares.own.emulators[0].getMinimalActionSet()
         self.minimal_actions: Sequence[int] = [action.value for action in offered]
 
     def restart(self, which: np.ndarray) -> None:
@@ -165,8 +182,8 @@ class AleConsoles:
 
     def play(self, plans: np.ndarray, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, over, screens = zip(*self._shares.call("play", plans), strict=True)
-        for game in np.flatnonzero(plans[:, 0] != IDLE):
-            push_screen(stacks[game], screens[game])
+        for console in np.flatnonzero(plans[:, 0] != IDLE):
+            push_screen(stacks[console], screens[console])
         return np.array(rewards, float), np.array(over)
 
     def lives(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Whole episodes on stock Gymnasium, a decision at a time. Every reported score comes from here."""
+"""Plays whole episodes on a stock Gymnasium env, one decision at a time, for scores and videos."""
 
 import logging
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from pong_pg.games.game import Game
 from pong_pg.support.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
-STALLED_FRAMES = 5 * 60 * 60  # as when a greedy agent never serves
-_NOT_FOR_TRAINING = 0x5C09E  # keeps these episodes' seeds apart from every training run's
+# An Atari game is ended after this long without a reward, as when a greedy agent never serves.
+STALLED_FRAMES = 5 * 60 * 60
+_NOT_FOR_TRAINING = 0x5C09E  # this keeps these episodes' seeds apart from every training run's
 
 
 class EpisodeId(NamedTuple):
@@ -22,21 +23,32 @@ class EpisodeId(NamedTuple):
     sticky: float = 0.0
 
     def rng(self, stream: int) -> np.random.Generator:
+        """One of this episode's independent generators. Stream 0 is for the env itself."""
         return np.random.default_rng([_NOT_FOR_TRAINING, self.seed, self.number, stream])
 
 
 class Episode:
-    """`render_mode` "rgb_array" adds each step's `pictures`, and "human" opens a window."""
+    """One episode that is being played.
+
+    With a `render_mode` of "rgb_array", each step leaves its `pictures`. "human" opens a window.
+    """
 
     def __init__(self, game: Game, which: EpisodeId, render_mode: str | None = None) -> None:
-        self.game, self._draws = game, render_mode == "rgb_array"
         opening = game.open(which.rng(0), which.sticky, render_mode)
-        self.env, self.viewer, self.fps = opening.env, opening.viewer, opening.fps
-        self._observation, self.score, self.over = opening.observation, opening.score, False
+        self.game = game
+        self.env = opening.env
+        self.viewer = opening.viewer
+        self.fps = opening.fps
+        self.score = opening.score
+        self.over = False
+        self._observation = opening.observation
+        self._keeps_pictures = render_mode == "rgb_array"
+        self._idle_frames = 0.0
+        self._frames_in_a_step = 60 / self.fps
         self.viewer.see(self._observation)
-        self._idle_frames, self._frames_in_a_step = 0.0, 60 / self.fps
 
     def step(self, action: Any) -> None:
+        """Step the stock env until the policy has to decide again, or the episode is over."""
         self.pictures: list[np.ndarray] = []
         while not self.over:
             self._draw()
@@ -56,7 +68,7 @@ class Episode:
         return stalled
 
     def _draw(self) -> None:
-        if not self._draws:
+        if not self._keeps_pictures:
             return
         try:
             self.pictures.append(self.game.picture(self.env, self._observation))
@@ -67,13 +79,13 @@ class Episode:
 
 
 class Episodes:
-    """Several that step together: one worker's share."""
+    """One worker's share of some episodes, which step together."""
 
     def __init__(self, game: Game, ids: Sequence[EpisodeId]) -> None:
         self.episodes = [Episode(game, which) for which in ids]
 
     def step(self, actions: Sequence[Any] = ()) -> list[tuple[np.ndarray, float, bool]]:
-        """Each one's observation, score and end, after these actions, if there are any."""
+        """Take the actions, if any. Gives each episode's observation, score, and if it is over."""
         for episode, action in zip(self.episodes, actions, strict=False):
             episode.step(action)
         return [(one.viewer.observation, one.score, one.over) for one in self.episodes]

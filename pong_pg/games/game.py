@@ -1,4 +1,8 @@
-"""What the rest of the package may ask about a game, so that it never asks which one this is."""
+"""What the rest of the package may ask about a game, so that it never asks which one this is.
+
+A `Game` makes two kinds of environment. `Envs` are ours, step side by side, and are for training. A
+stock env is a single one, just as Gymnasium ships it, and is for scores and videos.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,28 +18,32 @@ StockEnv = gymnasium.Env[Any, Any]
 
 
 class Envs(VectorEnv[Any, Any, Any]):
-    """Envs that step together. One that ends restarts in that step, and gives info["final_obs"]."""
+    """Envs that step together.
+
+    An env whose episode ends restarts in that same step. Its last observation of the old episode is
+    in info["final_obs"].
+    """
 
     engine = "gymnasium"
     resumable = False  # whether `state_dict` holds the episodes in progress
 
     def draw_ahead(self, steps: int) -> Any:
-        """Called before each rollout, for envs that draw their random numbers ahead."""
+        """This is called before each rollout, for envs that draw their random numbers ahead."""
 
     def points(self, terminated: np.ndarray, info: dict[str, Any]) -> np.ndarray:
-        """Where a step ended a point, after which rewards owe little to earlier actions."""
+        """Which envs ended a point on this step. Later rewards owe little to earlier actions."""
         return terminated
 
     def state_dict(self) -> dict[str, Any]:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> np.ndarray:
-        """Returns the observations that the envs had then."""
+        """Go back to a saved state, and return the observations that the envs had then."""
         raise NotImplementedError
 
 
 class Viewer:
-    """Shows a stock env to a policy as `Envs` showed it in training."""
+    """Stands between a stock env and a policy, which then sees and acts as it did in training."""
 
     observation = np.zeros(0)
 
@@ -45,7 +53,7 @@ class Viewer:
         return True
 
     def stock_action(self, action: Any) -> Any:
-        """What to send on this step, while the policy's decision is `action`."""
+        """What to send to the stock env on this step, if the policy last chose `action`."""
         return action
 
 
@@ -64,13 +72,19 @@ class Opening:
 class Game(Task):
     """An environment id and the rules laid over it. Its fields are settings, kept with a policy."""
 
-    kind: ClassVar[str]  # its name in recipes.py
-    observes: ClassVar[tuple[str, ...]]  # which decides the networks that can read it
+    kind: ClassVar[str]
+    """Its name in recipes.py."""
+    observes: ClassVar[tuple[str, ...]]
+    """What its observations are, which decides the networks that can read them."""
     score_range: ClassVar[tuple[float, float] | None] = None
-    has_rallies: ClassVar[bool] = False  # each reward ends one, which was won or lost
-    has_two_players: ClassVar[bool] = False  # its policies can meet in a match
-    emulated: ClassVar[bool] = False  # so it has a choice of engine, and is slow to step
-    zoom: ClassVar[int] = 1  # of its pictures, in a video
+    has_rallies: ClassVar[bool] = False
+    """Whether each reward ends a rally, which was won or lost."""
+    has_two_players: ClassVar[bool] = False
+    """Whether its policies can meet in a match."""
+    emulated: ClassVar[bool] = False
+    """Whether it runs on an Atari emulator, and so has a choice of engine and is slow to step."""
+    zoom: ClassVar[int] = 1
+    """A video enlarges its pictures this many times."""
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
@@ -79,29 +93,29 @@ class Game(Task):
 
     @classmethod
     def stock_rules(cls, env: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """What `make_vec` takes for rules that are not `given`. It does not follow training."""
+        """The defaults of `make_vec`, which stay the same when a recipe changes."""
         return {}
 
     @classmethod
     def said_by_id(cls, env: str) -> dict[str, Any]:
-        """Settings that the id spells out. They beat every default."""
+        """The settings that the id itself implies. They override the recipe."""
         return {}
 
     @classmethod
     def make_as_named(cls, env: str, render_mode: str | None, **options: Any) -> StockEnv:
-        """The stock env, with none of our rules."""
+        """Make the stock env just as its id describes it, with none of our rules."""
         raise NotImplementedError
 
     def make_envs(self, num_envs: int, workers: int, copy: bool) -> Envs:
-        """For training. With `copy=False`, a step may overwrite the observations before it."""
+        """Make envs to train on. Without `copy`, a step may overwrite earlier observations."""
         raise NotImplementedError
 
     def open(self, rng: np.random.Generator, sticky: float, render_mode: str | None) -> Opening:
-        """For scores and videos. `render_mode` is None, "rgb_array" or "human"."""
+        """Start an episode on a stock env. `render_mode` is None, "rgb_array" or "human"."""
         raise NotImplementedError
 
     def make_viewer(self, env_frame_skip: int | None = None) -> Viewer:
-        """For a stock env with that many frames in a step; by default, as many as its id says."""
+        """`env_frame_skip` is the frames in a stock env's step; by default, what the id says."""
         return Viewer()
 
     def picture(self, env: StockEnv, observation: Any) -> np.ndarray:
@@ -112,11 +126,11 @@ class Game(Task):
         return observation
 
     def regions(self, observation: np.ndarray) -> np.ndarray:
-        """Masks (regions, *observation.shape) of what a policy might look at, on screens."""
+        """Masks (regions, *observation.shape) of the parts of a screen that might matter."""
         return np.zeros((0, *observation.shape), bool)
 
     def screen_area(self, picture: np.ndarray) -> np.ndarray:
-        """The part of a picture that a screen shows, as a view."""
+        """The part of a picture that the policy's screen covers. It is a view, not a copy."""
         return picture
 
     def action_names(self, actions: range) -> list[str]:
@@ -127,7 +141,7 @@ class Game(Task):
         return {"env": self.env, "action_names": ",".join(self.action_names(actions))}
 
     def fits(self, observation_shape: tuple[int, ...], actions: range | None) -> bool:
-        """Whether a policy with these spaces can be this game's. None is continuous actions."""
+        """Whether a policy with these spaces could play it. `actions` is None if continuous."""
         return len(observation_shape) == 1
 
     @property
@@ -137,7 +151,7 @@ class Game(Task):
 
     @property
     def as_scored(self) -> "Game":
-        """What a policy that was trained on this is saved for, and scored on."""
+        """The game that a policy is saved for and scored on, after training on this one."""
         return self
 
     @property
@@ -152,7 +166,7 @@ class Game(Task):
 
     @property
     def observation_bytes(self) -> int:
-        """0 where they are too few to matter."""
+        """The size of one observation, or 0 if that is too small to matter."""
         return 0
 
     @property
@@ -162,4 +176,5 @@ class Game(Task):
 
     @property
     def obstacle_to_fast_engine(self) -> str | None:
+        """Why the fast engine cannot play it, or None if it can."""
         return "it runs Pong only"

@@ -1,6 +1,7 @@
-"""Gymnasium's ids for Atari games, and the protocol that each stands for.
+"""The rules that an Atari game is played by, and what Gymnasium's ids say about them.
 
-The rules that an Atari game is played by, whatever plays it.
+`Rules` is all that an emulator or a vector env needs to know of a game. atari.py builds on it, and
+makes those.
 """
 
 import math
@@ -18,23 +19,25 @@ from pong_pg.settings.declared import AtariRules
 from pong_pg.support.errors import InputError
 
 _TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")
-MAX_GAME_FRAMES = 108_000
+MAX_ACTIONS = 18  # the joystick has nine positions, each with and without the button
+MAX_GAME_FRAMES = 108_000  # a game is cut short after these 30 minutes
 STANDARD_STICKY = 0.25
 STANDARD_FRAME_SKIP = 4
 
 
 @dataclass(frozen=True)
 class AtariId:
-    """The protocol that an Atari environment id stands for."""
+    """What an Atari environment id says about how the game is played."""
 
     rom: str
+    """The name of the game's cartridge, such as space_invaders."""
     sticky: float
     env_frame_skip: int | None
     """Frames in one step of the stock environment; None is a random 2 to 4."""
 
 
 def parse_atari_id(env: str) -> AtariId | None:
-    """The protocol behind an id such as ALE/Pong-v5 or PongNoFrameskip-v4; None for others."""
+    """Read an id such as ALE/Pong-v5 or PongNoFrameskip-v4. It is None if that is not Atari's."""
     if env.lower() == "pong":
         return AtariId("pong", 0.0, STANDARD_FRAME_SKIP)
     modern = re.fullmatch(r"(?:ale_py:)?(?:ALE/)?(\w+)-v5", env)
@@ -43,22 +46,21 @@ def parse_atari_id(env: str) -> AtariId | None:
     if match is None:
         return None
     rom = _roms().get(match[1])
-    # Toy games share names with ROMs, and only the older ROMs ever had such short ids.
+    # Some of Gymnasium's toy games, such as Blackjack, have the same name as a cartridge.
     spec = gymnasium.registry.get(env)
     if rom is None or (spec and "ale_py" not in str(spec.entry_point)):
         return None
-    if (
-        classic
-        and not classic[2]
-        and classic[3] == "0"
-        and f"{match[1]}-v4" not in gymnasium.registry
-    ):
-        return None
     if modern:
         return AtariId(rom, STANDARD_STICKY, STANDARD_FRAME_SKIP)
-    fixed = 3 if rom == "space_invaders" else STANDARD_FRAME_SKIP  # at 4, its lasers never show
-    frame_skip = {"NoFrameskip": 1, "Deterministic": fixed, "": None}[match[2]]
-    return AtariId(rom, STANDARD_STICKY if match[3] == "0" else 0.0, frame_skip)
+
+    name, variant, version = match.groups()
+    # Only the older cartridges ever had an id as short as NAME-v0, and those have NAME-v4 too.
+    if not variant and version == "0" and f"{name}-v4" not in gymnasium.registry:
+        return None
+    # With a skip of 4, the blinking lasers of Space Invaders would never show.
+    fixed_skip = 3 if rom == "space_invaders" else STANDARD_FRAME_SKIP
+    frame_skip = {"NoFrameskip": 1, "Deterministic": fixed_skip, "": None}[variant]
+    return AtariId(rom, STANDARD_STICKY if version == "0" else 0.0, frame_skip)
 
 
 def stock_name(rom: str) -> str:
@@ -85,9 +87,13 @@ class Rules(AtariRules, Game):
 
     @classmethod
     def said_by_id(cls, env: str) -> dict[str, Any]:
-        named = cls(env, actions="all").id
-        skip = {"frame_skip": 3} if named.env_frame_skip == 3 else {}
-        return {} if env.lower() == "pong" else {"sticky": named.sticky} | skip
+        if env.lower() == "pong":  # this is our own short name, which leaves all to the recipe
+            return {}
+        atari_id = cls(env, actions="all").id
+        said: dict[str, Any] = {"sticky": atari_id.sticky}
+        if atari_id.env_frame_skip == 3:
+            said["frame_skip"] = 3
+        return said
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
@@ -95,10 +101,11 @@ class Rules(AtariRules, Game):
             yield f"--same-starts is for vector observations, not {config.env}. Leave it out."
 
     def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
-        """An RGB frame, and the one before if there is any to pool with, to a policy's screen."""
+        """Turn an RGB frame into a policy's screen. `frame_before` is given if `pools_frames`."""
         raise NotImplementedError
 
     def read_screen(self, ale: Any, frame_before: np.ndarray | None) -> np.ndarray:
+        """The policy's screen for what an emulator shows now."""
         return self.preprocess(ale.getScreenRGB(), frame_before)
 
     def stock_actions(self, count: int) -> tuple[int, ...]:
@@ -112,9 +119,8 @@ class Rules(AtariRules, Game):
         return observation[-1]
 
     def fits(self, observation_shape: tuple[int, ...], actions: range | None) -> bool:
-        return observation_shape == self.observation_shape and actions in [
-            *map(range, range(1, 19))
-        ]
+        possible_actions = [range(count) for count in range(1, MAX_ACTIONS + 1)]
+        return observation_shape == self.observation_shape and actions in possible_actions
 
     @property
     def id(self) -> AtariId:

@@ -14,52 +14,41 @@ from pong_pg.support.errors import InputError
 from pong_pg.support.files import check_version, reading
 
 RUN_FORMAT = 1
-MAX_BYTES, MAX_LINE = 1_000_000, 2000
+MAX_BYTES = 1_000_000
+MAX_LINE = 2000
 Reader = Callable[[Mapping[str, Any]], dict[str, Any]]
 # TOML has no 2M, True or bare words, but people write them. Quoted, they are checked like flags.
 _BARE_VALUE = re.compile(r"^(\s*[\w-]+\s*=\s*)([^\s\"'\[{#][^#\"']*+)(?:#.*)?$")
 _TEXT_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*+"?|'[^']*'?)|\s""")
-_DEEP_KEY = re.compile(r"(?:^|[\[{,])(?:[\w\s-]++\.){9}")  # which takes TOML's parser long
+# TOML's parser takes very long over a key that has many dots.
+_DEEP_KEY = re.compile(r"(?:^|[\[{,])(?:[\w\s-]++\.){9}")
 _KEY = re.compile(r"\s*\[*\s*[\"']?([\w-]+)")
 
 
 def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> Settings:
-    """The settings in a file, each checked by `read`. Errors name the line."""
+    """Read the settings in a file, and check each with `read`. An error names its line.
+
+    Only the keys in `tables`, and those that hold a function's options, may be TOML tables.
+    """
     lines = _decode(path).splitlines()
-    for number, line in enumerate(lines, start=1):
-        if len(line) > MAX_LINE:
-            raise InputError(f"{path}, line {number}: over the limit of {MAX_LINE:,} characters.")
-        if _DEEP_KEY.search(_TEXT_OR_SPACE.sub("x", line).partition("#")[0]):
-            raise InputError(f"{path}, line {number}: no setting's name has so many dots.")
-    lines = list(map(_plain_spaces, lines))
-    if not any(map(str.strip, lines)):
-        raise InputError(f"{path} is empty. Write settings in it, as name = value.")
-    try:
-        table = tomllib.loads("\n".join(map(_quote_bare_value, lines)), parse_float=Decimal)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: {error}. Write each setting once, as name = value.") from None
-    check_version(table.pop("format_version", RUN_FORMAT), RUN_FORMAT, path)
-    settings: dict[str, Any] = {}
-    for key, value in table.items():
+    _refuse_huge_lines(lines, path)
+    lines = [_plain_spaces(line) for line in lines]
+    settings: Settings = {}
+    for key, value in _parse(lines, path).items():
         try:
-            if (
-                isinstance(value, dict)
-                and canonical(key) not in tables
-                and not key.endswith("options")
-            ):
+            may_be_table = canonical(key) in tables or key.endswith("options")
+            if isinstance(value, dict) and not may_be_table:
                 raise InputError(f"settings have no sections. Remove [{key}].")
             if canonical(key) in settings:
                 raise InputError(f"{canonical(key)} is set twice. Keep one.")
             settings |= read({key: value})
         except InputError as error:
-            keys = [match[1] if (match := _KEY.match(line)) else None for line in lines]
-            place = f", line {keys.index(key) + 1}" if key in keys else ""
-            raise InputError(f"{path}{place}: {error}") from None
+            raise InputError(f"{_place_of(key, lines, path)}: {error}") from None
     return settings
 
 
 def format_config(config: Settings) -> str:
-    """Every setting but the folder, so that the text can start the same run elsewhere."""
+    """Write every setting but `out`, so that the text can start the same run elsewhere."""
     settings = {"format_version": RUN_FORMAT} | config
     del settings["out"]
     # JSON's numbers, booleans and one-line strings are TOML's too.
@@ -79,6 +68,34 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
 
 
+def _refuse_huge_lines(lines: list[str], path: Path) -> None:
+    for number, line in enumerate(lines, start=1):
+        if len(line) > MAX_LINE:
+            raise InputError(f"{path}, line {number}: over the limit of {MAX_LINE:,} characters.")
+        without_text = _TEXT_OR_SPACE.sub("x", line).partition("#")[0]
+        if _DEEP_KEY.search(without_text):
+            raise InputError(f"{path}, line {number}: no setting's name has so many dots.")
+
+
+def _parse(lines: list[str], path: Path) -> dict[str, Any]:
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{path} is empty. Write settings in it, as name = value.")
+    try:
+        table = tomllib.loads("\n".join(map(_quote_bare_value, lines)), parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {error}. Write each setting once, as name = value.") from None
+    check_version(table.pop("format_version", RUN_FORMAT), RUN_FORMAT, path)
+    return table
+
+
+def _place_of(key: str, lines: list[str], path: Path) -> str:
+    for number, line in enumerate(lines, start=1):
+        match = _KEY.match(line)
+        if match and match[1] == key:
+            return f"{path}, line {number}"
+    return str(path)
+
+
 def _plain_spaces(line: str) -> str:
     """Text pasted from a web page has no-break spaces, which TOML refuses and nobody can see."""
     return _TEXT_OR_SPACE.sub(lambda match: match[1] or " ", line)
@@ -86,7 +103,10 @@ def _plain_spaces(line: str) -> str:
 
 def _quote_bare_value(line: str) -> str:
     match = _BARE_VALUE.match(line)
-    if match is None or not is_one_line(value := match[2].rstrip()):
+    if match is None:
+        return line
+    value = match[2].rstrip()
+    if not is_one_line(value):
         return line
     try:
         tomllib.loads(f"key = {value}")

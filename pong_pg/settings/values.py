@@ -75,47 +75,61 @@ def canonical(key: str) -> str:
 
 
 def is_one_line(text: str) -> bool:
-    """In any script, with any kind of space, but with nothing that a terminal would act on."""
+    """Any alphabet and any kind of space will do, but nothing that a terminal would act on."""
     return not any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in text)
 
 
 def read_values(declared: Mapping[str, Field[Any]], settings: Mapping[str, Any]) -> Settings:
     """Check each name and value by itself."""
-    for key in settings:
-        if canonical(key) not in declared:
+    values = {}
+    for key, value in settings.items():
+        name = canonical(key)
+        if name not in declared:
             raise unknown("setting", key, declared)
-    return {canonical(k): read_value(declared[canonical(k)], v) for k, v in settings.items()}
+        values[name] = read_value(declared[name], value)
+    return values
 
 
 def read_value(declared: Field[Any], value: object) -> Any:
-    """`value` as the setting's type, or an InputError that says what is allowed."""
-    name, facts = flag(declared.name), declared.metadata
+    """Give `value` the setting's type, or raise an InputError that says what is allowed."""
+    name, limits = flag(declared.name), declared.metadata
     if declared.type is bool:
-        if str(value).strip().lower() not in _BOOLEANS:
-            raise InputError(f"{name} must be true or false, not {brief(value)}.")
-        return _BOOLEANS[str(value).strip().lower()]
+        return _read_boolean(name, value)
     if declared.type is str:
-        if not isinstance(value, str | os.PathLike) or not is_one_line(os.fspath(value)):
-            raise InputError(f"{name} must be one line of text, not {brief(value)}.")
-        text = os.fspath(value)
-        if not facts["choices"]:
-            return text
-        if (choice := text.strip().lower().replace("_", "-")) not in facts["choices"]:
-            raise unknown(name, text, facts["choices"])
-        return choice
-    number = read_number(name, value, declared.type is int, facts["low"], facts["high"])
-    if facts["positive"] and number <= 0:
+        return _read_text(name, value, limits["choices"])
+    number = read_number(name, value, declared.type is int, limits["low"], limits["high"])
+    if limits["positive"] and number <= 0:
         raise InputError(f"{name} must be above 0, not {value}.")
     return number
 
 
+def _read_boolean(name: str, value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in _BOOLEANS:
+        raise InputError(f"{name} must be true or false, not {brief(value)}.")
+    return _BOOLEANS[word]
+
+
+def _read_text(name: str, value: object, choices: Sequence[str]) -> str:
+    if not isinstance(value, str | os.PathLike) or not is_one_line(os.fspath(value)):
+        raise InputError(f"{name} must be one line of text, not {brief(value)}.")
+    text = os.fspath(value)
+    if not choices:
+        return text
+    choice = text.strip().lower().replace("_", "-")
+    if choice not in choices:
+        raise unknown(name, text, choices)
+    return choice
+
+
 def read_number(name: str, value: object, whole: bool, low: float, high: float) -> Any:
-    """A number written as 2000000, 2_000_000, 2e6 or 2M, within [low, high]."""
+    """Read a number written as 2000000, 2_000_000, 2e6 or 2M, within [low, high]."""
     is_number = isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool)
     match = _NUMBER.fullmatch(str(value).strip().lower())
     if not match or not (is_number or isinstance(value, str)):
         examples = "a whole number, such as 50000, 2e6 or 2M" if whole else "a number, such as 0.25"
         raise InputError(f"{name} must be {examples}, not {brief(value)}.")
+    # Much of the world writes three hundred thousand as 300.000.
     if whole and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value).strip()):
         both = f"{Decimal(str(value)).normalize():f} or {str(value).replace('.', '')}"
         raise InputError(f"{name} {value} could mean {both}. Write it without the dot.")

@@ -1,4 +1,8 @@
-"""A run's own copy of the user's code that its settings name, and of the policy it starts from."""
+"""A run's own copy of the user's code that its settings name, and of its --init policy.
+
+Most functions here take settings, and return them with those files named in another way. An
+`owner` is the folder of the run or study that keeps the copies, under code/.
+"""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -11,6 +15,7 @@ from pong_pg.usercode import copies
 from pong_pg.usercode.loading import OwnImports
 from pong_pg.usercode.references import absolute_reference, is_reference, local_file, local_modules
 
+# These settings may name a function or class in a file.
 NAMES_CODE = ("surrogate", "objective", "network", "credit", "algo")
 
 
@@ -24,26 +29,35 @@ def uses_own_code(settings: Settings) -> bool:
 
 
 def anchored(settings: Settings) -> Settings:
-    """With users' files named so that they are found from any folder."""
+    """Name the user's files by their whole paths, so that they are found from any folder."""
     return _renamed(settings, absolute_reference, init.anchored)
 
 
 def relocated(settings: Settings, owner: Path) -> Settings:
-    """After the run or study `owner` has been moved, with its copies."""
+    """Name the copies where they are now, in case `owner` has been moved."""
     return _renamed(settings, copies.relocated, init.relocated, owner)
 
 
 def keep_code(settings: Settings, owner: Path, source: Path | None = None) -> Settings:
-    """Copy it into the run or study `owner`, and return settings that name the copies.
+    """Copy the files into `owner`, and return settings that name the copies.
 
-    An env's id cannot name a copy, so that is taken from `source`, another owner, if it has one.
+    An env's id cannot name a copy. So if `source`, another owner, has a copy of the env's module,
+    it is taken from there.
     """
-    if (module := _env_module(settings)) and not copies.is_copy(own := _env_copy(module, owner)):
-        if source and copies.is_copy(theirs := _env_copy(module, source)):
-            copies.copy_files(copies.files_in(theirs), own, copies.origin_of(theirs))
-        elif files := _live_env_files(module):
-            copies.copy_files(files, own, Path.cwd())
+    module = _env_module(settings)
+    if module and not copies.is_copy(_env_copy(module, owner)):
+        _keep_env(module, owner, source)
     return _renamed(settings, copies.keep, init.keep, owner)
+
+
+def _keep_env(module: str, owner: Path, source: Path | None) -> None:
+    if source is not None and copies.is_copy(_env_copy(module, source)):
+        theirs = _env_copy(module, source)
+        files, origin = copies.files_in(theirs), copies.origin_of(theirs)
+    else:
+        files, origin = _live_env_files(module), Path.cwd()
+    if files:
+        copies.copy_files(files, _env_copy(module, owner), origin)
 
 
 def kept_env(settings: Settings, owner: Path) -> contextlib.AbstractContextManager[None]:
@@ -53,24 +67,29 @@ def kept_env(settings: Settings, owner: Path) -> contextlib.AbstractContextManag
 
 
 def identified(settings: Settings, owner: Path | None = None) -> Settings:
-    """For comparing: equal where the code is equal, and different where it is not."""
+    """Name each file by its content, so that settings are equal just when their code is."""
     known = _renamed(settings, copies.identity, init.identity)
-    if module := _env_module(settings):
+    module = _env_module(settings)
+    if module:
         copy = _env_copy(module, owner) if owner else None
         files = copies.files_in(copy) if copy else _live_env_files(module)
-        known["env"] = settings["env"] + f" (code {copies.digest_of(files)[:8]})" * bool(files)
+        if files:
+            known["env"] = f"{settings['env']} (code {copies.digest_of(files)[:8]})"
     return known
 
 
 def _renamed(
     settings: Settings, code: Callable[..., str], policy: Callable[..., str], *owner: Path
 ) -> Settings:
+    """Rename each reference to code with the function `code`, and --init with `policy`."""
     renamed = {name: code(text, *owner) for name, text in code_references(settings).items()}
-    start = {"init": policy(settings["init"], *owner)} if settings.get("init") else {}
-    return settings | renamed | start
+    if settings.get("init"):
+        renamed["init"] = policy(settings["init"], *owner)
+    return settings | renamed
 
 
 def _env_module(settings: Settings) -> str:
+    """The user's module in an --env of the form MODULE:ID, or "" if there is none."""
     module = settings.get("env", "").rpartition(":")[0]
     is_own = module != "ale_py" and all(map(str.isidentifier, module.split(".")))
     return module if is_own else ""

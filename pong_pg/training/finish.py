@@ -1,9 +1,7 @@
-"""What a run makes after its last update: the curve, the scores, the videos and the summary.
-
-curve.png: a run's progress at a glance.
-"""
+"""What a run makes after its last update: the scores, the curve, the videos and the summary."""
 
 import logging
+import math
 import platform
 from importlib import metadata
 from pathlib import Path
@@ -33,22 +31,38 @@ from pong_pg.usercode.references import is_reference
 
 log = logging.getLogger(__name__)
 PACKAGES = ("pong-pg", "torch", "gymnasium", "ale-py", "numpy", "numba")
+# curve.png shows the first six of these that the run has.
+PANELS = {
+    "score": "Score of recent training games",
+    "window_score": "Score in one rollout",
+    "points_won": "Share of points won",
+    "rally_steps": "Steps in a rally",
+    "entropy": "Entropy",
+    "kl": "KL of an update",
+    "explained_variance": "Variance explained by the critic",
+}
 
 
 def finish_run(
     config: Config, folder: RunFolder, budget: Budget, seconds: float, facts: dict[str, Any]
 ) -> None:
+    """`facts` are further entries for summary.json."""
+
     def load(name: str) -> SavedPolicy:
         return load_policy(folder / name, config.network if is_reference(config.network) else None)
 
     log.info("Trained for %s steps in %.1f seconds.", f"{budget.steps:,}", seconds)
-    final, game = load("policy.pt"), EpisodeId(config.seed, 0, config.sticky)
-    earlier = folder.read_summary() if folder.finished else {}  # of this very policy
+    final = load("policy.pt")
+    game = EpisodeId(config.seed, 0, config.sticky)
+    # A summary that is still there describes this very policy, so its scores can be kept.
+    earlier = folder.read_summary() if folder.finished else {}
     plain, sticky = earlier.get("scores"), earlier.get("scores_sticky")
     scored_on = earlier.get("scored_on", "stock")
-    if config.evaluate and (len(plain or ()), scored_on) != (config.eval_games, config.eval_on):
+    is_scored = plain and len(plain) == config.eval_games and scored_on == config.eval_on
+    if config.evaluate and not is_scored:
+        scores = _score(final, config)
+        plain, sticky = scores["plain"], scores.get("sticky")
         scored_on = config.eval_on
-        plain, sticky = map(_score(final, config).get, ("plain", "sticky"))
     with optional("curve"):
         if config.curve:
             plot_curve(folder, f"{Path(config.algo).name} on {config.env}, seed {config.seed}")
@@ -79,11 +93,13 @@ def finish_run(
 
 
 def _score(saved: SavedPolicy, config: Config) -> dict[str, list[float]]:
+    """The scores of whole games: "plain" ones, and on Atari also those with "sticky" actions."""
     protocols = {"plain": 0.0}
     if saved.game.stickiness is not None:
         protocols["sticky"] = config.sticky or STANDARD_STICKY
     if config.eval_on == "engine":
-        engine, count = Engine(config.engine, config.workers), config.eval_games
+        engine = Engine(config.engine, config.workers)
+        count = config.eval_games
         series = {name: EpisodeId(config.seed, 0, sticky) for name, sticky in protocols.items()}
         return {name: play_on_engine(saved, one, count, engine) for name, one in series.items()}
     log.info("Scoring whole games on stock Gymnasium.")
@@ -97,17 +113,6 @@ def _version(package: str) -> tuple[str, str | None]:
     return package, next((d.version for d in metadata.distributions(name=package)), None)
 
 
-PANELS = {
-    "score": "Score of recent training games",
-    "window_score": "Score in one rollout",
-    "points_won": "Share of points won",
-    "rally_steps": "Steps in a rally",
-    "entropy": "Entropy",
-    "kl": "KL of an update",
-    "explained_variance": "Variance explained by the critic",
-}
-
-
 def plot_curve(folder: RunFolder, title: str) -> None:
     metrics = folder.read_metrics()
     known = [name for name, cells in metrics.items() if np.isfinite(cells).any()]
@@ -115,12 +120,13 @@ def plot_curve(folder: RunFolder, title: str) -> None:
     epochs = spread_columns(known)
     shown += [name for name in NOISE if name in known] + epochs[-1:] + own_columns(known)[:12]
     columns = 2 if len(shown) in (2, 4) else 3
-    rows = max(1, -(-len(shown) // columns))
+    rows = max(1, math.ceil(len(shown) / columns))
     figure = Figure(figsize=(4 * columns, 3 * rows + 0.4))
     figure.suptitle(title, parse_math=False)
     for place, name in enumerate(shown, start=1):
         axes = figure.add_subplot(rows, columns, place)
-        axes.plot(metrics["steps"], metrics[name], marker="." * (len(metrics[name]) < 30))
+        marker = "." if len(metrics[name]) < 30 else ""
+        axes.plot(metrics["steps"], metrics[name], marker=marker)
         axes.set(title=(PANELS | NOISE).get(name, name), xlabel="steps", xlim=(0, None))
         if name in epochs:
             _draw_epochs(axes, metrics, epochs)
@@ -134,6 +140,7 @@ def plot_curve(folder: RunFolder, title: str) -> None:
 
 
 def _draw_epochs(axes: Axes, metrics: dict[str, list[float]], epochs: list[str]) -> None:
+    """Draw the ratio's spread after up to five of the epochs, in place of the one line."""
     axes.lines[0].remove()
     for number in np.unique(np.linspace(0, len(epochs) - 1, 5).round().astype(int)):
         colour = colormaps["viridis"](0.85 * number / max(len(epochs) - 1, 1))

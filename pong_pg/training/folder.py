@@ -1,25 +1,29 @@
-"""A run's folder: its file names, its settings, and its table of metrics.
+"""A run's folder: its settings, its summary, its metrics and its checkpoints.
 
-checkpoint.pt, and the one before it to fall back on.
+docs/formats.md lists the files. The checkpoint before the latest is kept, to fall back on.
 """
 
-import contextlib
 import logging
 import math
 import re
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pong_pg.settings.files import RUN_FORMAT, format_config
-from pong_pg.settings.merging import completed
+from pong_pg.settings.merging import SPELLED_OUT, completed
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import NewerFormat, read_json, visible_files, write_tree, writing
 from pong_pg.support.shell import command
 from pong_pg.support.tensorfiles import load_tensors, save_tensors
 from pong_pg.training import history
 from pong_pg.training.config import Config, read_config
+
+log = logging.getLogger(__name__)
+CHECKPOINT_FORMAT = 1
+LATEST = "checkpoint.pt"
+PREVIOUS = "checkpoint-previous.pt"
+INCOMING = ".checkpoint-next.pt"
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,10 @@ class RunFolder:
         return (self / "summary.json").is_file()
 
     def has_finished(self, config: Config) -> bool:
-        """A summary stays until a longer run has something to put in its place."""
+        """Whether the run has taken all the steps that `config` asks for.
+
+        A summary alone does not show that, because it stays while a run is being extended.
+        """
         if not (self.finished and (self / "policy.pt").exists()):
             return False
         return bool(config.stop_at_points or self.read_summary()["steps"] >= config.steps)
@@ -61,7 +68,7 @@ class RunFolder:
         return completed(read_config(self / "config.toml"))
 
     def write_config(self, config: Config) -> None:
-        text = format_config(config.as_dict() | {"spelled_out": config.spelled_out})
+        text = format_config(config.as_dict() | {SPELLED_OUT: config.spelled_out})
         write_tree(self.path, {"config.toml": text.encode()})
 
     def read_summary(self) -> dict[str, Any]:
@@ -84,20 +91,18 @@ class RunFolder:
 def new_folder(parent: str, name: str) -> Path:
     """Create parent/name, or parent/name-2 and so on if that is taken."""
     name = re.sub(r"[^a-z0-9]+", "-", name.lower())
-    paths = (Path(parent, name if number == 1 else f"{name}-{number}") for number in count(1))
     try:
         Path(parent).mkdir(exist_ok=True)
+        number = 1
         while True:
-            with contextlib.suppress(FileExistsError):
-                (path := next(paths)).mkdir()
+            path = Path(parent, name if number == 1 else f"{name}-{number}")
+            try:
+                path.mkdir()
                 return path
+            except FileExistsError:
+                number += 1
     except OSError as error:
         raise InputError(f"cannot write in {parent}: {error.strerror}. Choose an --out.") from None
-
-
-CHECKPOINT_FORMAT = 1
-LATEST, PREVIOUS, INCOMING = "checkpoint.pt", "checkpoint-previous.pt", ".checkpoint-next.pt"
-log = logging.getLogger(__name__)
 
 
 def save_checkpoint(folder: RunFolder, state: dict[str, Any]) -> None:
@@ -110,7 +115,7 @@ def save_checkpoint(folder: RunFolder, state: dict[str, Any]) -> None:
 
 
 def load_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    """The newest one that can be read; None if the run was stopped before its first."""
+    """Load the newest checkpoint that can be read. It is None if the run has not saved one."""
     unreadable = []
     for path in (folder / name for name in (INCOMING, LATEST, PREVIOUS)):
         if not path.exists():

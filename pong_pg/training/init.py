@@ -1,9 +1,11 @@
 """--init: a run that starts from a saved policy, of which it keeps a copy in `code/`."""
 
 import hashlib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
 
+from pong_pg.games.choose import game_class
+from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import (
     MAX_POLICY_BYTES,
@@ -20,9 +22,14 @@ from pong_pg.usercode.references import is_reference
 
 
 def inherited(given: Settings) -> Settings:
-    """The policy's network and game, as defaults. Sticky actions are for the new run to choose."""
+    """The settings that come with the policy: its network, and its game's rules but for sticky."""
     saved = _open(given["init"], given.get("network"))
     saved.require_trust(given.get("env"))
+    if "env" in given and game_class(given["env"]) is not type(saved.game):
+        raise InputError(
+            f"--init cannot be carried over: that policy plays {saved.game.env}, whose "
+            f"observations are of another kind than those of {given['env']}."
+        )
     rules = asdict(saved.game)
     rules.pop("sticky", None)
     if not rules.get("course_timing"):  # --preset course may still turn it on
@@ -32,13 +39,11 @@ def inherited(given: Settings) -> Settings:
 
 def carry_over(source: str, policy: Policy) -> None:
     """Give `policy` all the saved weights that still mean the same."""
-    old = _open(source, policy.network).policy
-    if replace(old.spaces, dtype=policy.spaces.dtype) != policy.spaces:
-        seen = [f"{p.spaces.observation_shape} and has {p.spaces.actions}" for p in (old, policy)]
-        raise InputError(
-            f"--init cannot be carried over: that policy observes {seen[0]} actions, but this run "
-            f"observes {seen[1]}. It must keep that --frame-stack and --actions."
-        )
+    saved = _open(source, policy.network)
+    old = saved.policy
+    difference = _difference(old.spaces, policy.spaces, is_pong=saved.game.has_rallies)
+    if difference:
+        raise InputError(f"--init cannot be carried over: that policy {difference}")
     if old.network != policy.network:
         raise InputError(
             f"--init cannot be carried over to --network {policy.network}. A run that starts from "
@@ -54,50 +59,78 @@ def carry_over(source: str, policy: Policy) -> None:
         policy.value_head.load_state_dict(old.value_head.state_dict())
 
 
+def _difference(old: Spaces, new: Spaces, is_pong: bool) -> str | None:
+    """How the policy's spaces differ from the new run's, as the rest of a sentence about it."""
+    was, now = old.observation_shape, new.observation_shape
+    if was != now and old.pixels and was[1:] == now[1:]:
+        return f"sees {was[0]} screens at once, and not {now[0]}. Use --frame-stack {was[0]}."
+    if was != now:
+        return f"has observations of shape {was}, but this run's have the shape {now}."
+    if _actions(old) != _actions(new):
+        hint = " Leave out --actions." if is_pong else ""
+        return f"has {_actions(old)}, but this run has {_actions(new)}.{hint}"
+    return None
+
+
+def _actions(spaces: Spaces) -> str:
+    if spaces.continuous:
+        return f"continuous actions with the bounds {list(spaces.low)} and {list(spaces.high)}"
+    return f"{spaces.actions} actions, numbered from {spaces.first_action}"
+
+
 def describe_start(source: str, policy: Policy) -> str:
+    """Say what the new run does not get from the policy."""
     saved = _open(source, policy.network)
     lost = ["the optimiser's state", "the schedules, which start again"]
     if saved.policy.critic != "none" and not _critic_fits(saved.policy, policy):
         lost.insert(0, f"its {saved.policy.critic} critic")
     if saved.context is not None:
         lost.insert(0, "how its weights depend on the first observation")
-    trained = f" of {saved.steps:,} steps" * bool(saved.steps)
-    new = " This run's critic starts untrained." * (
-        policy.critic != "none" and not _critic_fits(saved.policy, policy)
-    )
-    return f"Starting from a policy{trained}. Not carried over: {'; '.join(lost)}.{new}"
+    trained = f" of {saved.steps:,} steps" if saved.steps else ""
+    text = f"Starting from a policy{trained}. Not carried over: {'; '.join(lost)}."
+    if policy.critic != "none" and not _critic_fits(saved.policy, policy):
+        text += " This run's critic starts untrained."
+    return text
 
 
 def _critic_fits(old: Policy, new: Policy) -> bool:
-    """A shared critic can take a copy of the trunk with it, but not the other way round."""
-    return old.critic == new.critic != "none" or (old.critic, new.critic) == ("shared", "separate")
+    """A shared critic can become a separate one, with a copy of the trunk, but not the reverse."""
+    if old.critic == "shared":
+        return new.critic != "none"
+    return old.critic == "separate" and new.critic == "separate"
 
 
 def _open(source: str, network: str | None) -> SavedPolicy:
-    says_its_own = is_our_file(policy_file(source))
-    return open_policy(source, network if is_reference(network or "") or not says_its_own else None)
+    """Our files name their network, unless it is a user's. The course's files never do."""
+    if is_our_file(policy_file(source)) and not is_reference(network or ""):
+        return open_policy(source)
+    return open_policy(source, network)
 
 
 def anchored(source: str) -> str:
+    """The whole path of the policy's file."""
     return str(policy_file(source).resolve())
 
 
 def keep(source: str, owner: Path) -> str:
+    """Copy the policy into the run or study `owner`, and return the path of the copy."""
     if Path(source).parent.parent == owner.resolve() / "code":
         return source
-    content = read_checked(path := policy_file(source), MAX_POLICY_BYTES)
+    path = policy_file(source)
+    content = read_checked(path, MAX_POLICY_BYTES)
     place = f"code/init-{_digest(content)}/{path.name}"
     write_tree(owner, {place: content})
     return str(owner.resolve() / place)
 
 
 def relocated(source: str, owner: Path) -> str:
+    """Where the copy is now, in case `owner` has been moved."""
     copy = owner.resolve().joinpath(*PureWindowsPath(source).parts[-3:])
     return str(copy) if _is_copy(source) and copy.is_file() else source
 
 
 def identity(source: str) -> str:
-    """The same for the same policy, wherever it lies."""
+    """A name that is the same for the same policy, wherever its file is."""
     if _is_copy(source):
         return f"policy {PureWindowsPath(source).parent.name.removeprefix('init-')}"
     return f"policy {_digest(read_checked(policy_file(source), MAX_POLICY_BYTES))}"

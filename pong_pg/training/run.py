@@ -1,14 +1,15 @@
-"""Turns the trainer until its budget is spent, logging each update and saving as it goes.
+"""`train` and `resume`: a whole run, from claiming its folder to its summary.
 
-Starting and resuming a run: claim the folder, train, and close with scores, plot and video.
+`Loop` calls the Trainer until its budget is spent, logs each update, and saves as it goes.
 """
 
 import contextlib
 import logging
 import math
 import shutil
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,18 +31,192 @@ from pong_pg.training.init import describe_start
 from pong_pg.training.setup import open_trainer
 from pong_pg.training.trainer import Row, Trainer
 
-# A kill costs at most this share of the steps so far planned, or this many seconds.
-SAVE_EVERY_SHARE, SAVE_EVERY_SECONDS = 0.1, 45.0
+log = logging.getLogger(__name__)
+OnUpdate = Callable[[dict[str, Any], int], None]
+# A run that is killed loses at most this share of its planned steps, or this many seconds.
+SAVE_EVERY_SHARE = 0.1
+SAVE_EVERY_SECONDS = 45.0
+# Besides the budget, only what cannot change the weights may change on resuming.
+ADJUSTABLE = (
+    *("steps", "workers", "device", "tensorboard", "measure"),
+    *("evaluate", "eval_games", "eval_on", "curve", "video", "video_seconds", "progress_video"),
+)
+# All threads share torch's random numbers and its number of threads, so their runs take turns.
+_one_run_at_a_time = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run.
+
+    The scores are None if it was not evaluated. Only Atari games have a `score_sticky`.
+    """
+
+    out: Path
+    steps: int
+    train_seconds: float
+    score: float | None
+    score_sticky: float | None
+    summary: dict[str, Any]
+
+
+def train(
+    config: Config | Mapping[str, Any] | None = None,
+    *,
+    on_update: OnUpdate | None = None,
+    started: float | None = None,
+) -> Result:
+    """Train into `config.out`. `on_update(row, last_step)` sees each row of metrics.csv.
+
+    `started` is the `time.perf_counter()` that `train_seconds` counts from; by default, now.
+    """
+    with _one_run_at_a_time:
+        if not isinstance(config, Config):
+            config = Config(**(config or {}))
+        refuse_large_batches(config)
+        with _new_run_folder(config) as folder:
+            # The settings are saved first, so that a run that is killed early can be resumed.
+            return _run(start(config, folder), folder, on_update, started)
+
+
+@contextlib.contextmanager
+def _new_run_folder(config: Config) -> Iterator[RunFolder]:
+    """Claim an empty folder. If the run is refused before any work, leave nothing in it."""
+    if config.out:
+        folder = RunFolder(Path(config.out).expanduser())
+    else:
+        name = f"{_short(config.algo)}-{config.env}-seed{config.seed}"
+        folder = RunFolder(new_folder("runs", name))
+    folder.require_empty()
+    was_there = bool(config.out) and folder.path.exists()
+    with contextlib.ExitStack() as lock:
+        lock.enter_context(locked(folder.path))
+        folder.require_empty()  # another command may have got here first
+        try:
+            yield folder
+        except InputError:
+            if {path.name for path in visible_files(folder.path)} <= {"config.toml", "code"}:
+                (folder / "config.toml").unlink(missing_ok=True)
+                shutil.rmtree(folder / "code", ignore_errors=True)
+                lock.close()
+                with contextlib.suppress(OSError):
+                    (folder / LOCK_NAME).unlink(missing_ok=True)
+                    if not was_there:
+                        folder.path.rmdir()
+            raise
+
+
+def start(config: Config, folder: RunFolder, study: Path | None = None) -> Config:
+    """Give a folder all that defines its run: the settings, and a copy of the user's code."""
+    config = Config(**keep_code(config.as_dict(), folder.path, study))
+    folder.write_config(config)
+    return config
+
+
+def resume(
+    out: str | Path,
+    /,
+    *,
+    on_update: OnUpdate | None = None,
+    started: float | None = None,
+    **changes: Any,
+) -> Result:
+    """Continue the run in `out`. `steps=N` extends it to N in all."""
+    folder = RunFolder(Path(out).expanduser())
+    changes = anchored(read_settings(changes))
+    saved = folder.read_settings()
+    if "out" in changes and Path(changes["out"]).expanduser().resolve() == folder.path.resolve():
+        del changes["out"]
+    _refuse_changes(changes, saved, folder)
+    allowed = {k: v for k, v in changes.items() if k in (*ADJUSTABLE, "stop_at_points")}
+    config = Config(**overlay(saved, allowed))
+    with locked(folder.path), _one_run_at_a_time:
+        if config == Config(**saved) and folder.has_finished(config):
+            log.info("This run is finished. To train it further, add --steps with a larger total.")
+            return _result(folder)
+        return _run(config, folder, on_update, started, new_budget="steps" in changes)
+
+
+def _refuse_changes(changes: dict[str, Any], saved: dict[str, Any], folder: RunFolder) -> None:
+    before = identified(saved, folder.path)
+    for name, value in identified(changes).items():
+        ends_early_stop = name == "stop_at_points" and value == 0  # a new --steps implies this
+        if name not in ADJUSTABLE and value != before.get(name) and not ends_early_stop:
+            raise InputError(
+                f"{flag(name)} cannot change in the middle of a run, and nor can its code. To "
+                f"start a new one like it, use --config {folder / 'config.toml'}."
+            )
+
+
+def _run(
+    config: Config,
+    folder: RunFolder,
+    on_update: OnUpdate | None,
+    started: float | None,
+    new_budget: bool = False,
+) -> Result:
+    """Train from wherever the folder has got to, and then write the closing outputs."""
+    started = time.perf_counter() if started is None else started
+    go_on = command("train", "--resume", folder.path)
+    if config.tensorboard:
+        require_extra("tensorboard", "tensorboard", "--tensorboard")
+    try:
+        with stop_requests(defer=False), plain_torch(), kept_env(config.as_dict(), folder.path):
+            with open_trainer(config) as trainer, contextlib.ExitStack() as stack:
+                loop = Loop(trainer, folder, started)
+                done = trainer.budget.steps
+                engine = trainer.collector.envs.engine
+                if new_budget and config.steps + config.num_envs * config.rollout_steps <= done:
+                    raise InputError(f"--steps is the new total, and this run has taken {done:,}.")
+                config = start(config, folder)
+                what = f"{_short(config.algo)} on {config.env} ({engine} engine)"
+                log.info("Training %s in %s", what, folder.path)
+                log.info("%s", describe_recipe(config))
+                if config.init and not done:
+                    log.info("%s", describe_start(config.init, trainer.policy))
+                watchers = [on_update] if on_update else []
+                if config.tensorboard:
+                    board = TensorBoardLog(folder / "tensorboard", done)
+                    watchers.append(board)
+                    stack.callback(board.close)
+                loop.run(watchers)
+            from pong_pg.training.finish import finish_run  # matplotlib is slow to import
+
+            facts: dict[str, Any] = {"engine": engine, "device": trainer.policy.device.type}
+            facts["compiled"] = trainer.policy.twin is not None
+            finish_run(config, folder, trainer.budget, loop.seconds, facts)
+    except WorkerError as error:
+        raise WorkerError(f"{error}. Go on from the last checkpoint with: {go_on}") from error
+    except Interrupted as stop:
+        raise Interrupted(f"{stop} Go on with: {go_on}", stop.signal_number) from None
+    return _result(folder)
+
+
+def _short(algo: str) -> str:
+    """The algorithm's name, without the file of a user's class."""
+    return algo.rpartition(":")[2]
+
+
+def _result(folder: RunFolder) -> Result:
+    summary = folder.read_summary()
+    figures = {name: summary[name] for name in ("steps", "train_seconds", "score", "score_sticky")}
+    return Result(folder.path, summary=summary, **figures)
 
 
 class Loop:
-    """Continues from the folder's checkpoint, if it has one. `started` is a perf_counter time."""
+    """The training loop. It continues from the folder's checkpoint, if there is one.
+
+    `started` is the `time.perf_counter()` that the run's seconds are counted from.
+    """
 
     def __init__(self, trainer: Trainer, folder: RunFolder, started: float) -> None:
-        self.trainer, self.folder, self.started = trainer, folder, started
+        self.trainer = trainer
+        self.folder = folder
+        self.started = started
         self.seconds = 0.0
         self.best: dict[str, Any] = {"merit": -math.inf, "policy": None}
-        if (state := load_checkpoint(folder)) is not None:
+        state = load_checkpoint(folder)
+        if state is not None:
             try:
                 trainer.load_state_dict(state["trainer"])
             except (KeyError, ValueError, RuntimeError, TypeError) as error:
@@ -49,9 +224,11 @@ class Loop:
                     f"the checkpoint in {folder.path} does not fit its config.toml or this "
                     f"engine ({first_line(error)}). Undo any edit to that file."
                 ) from error
-            self.best, self.seconds = state["best"], state["seconds"]
+            self.best = state["best"]
+            self.seconds = state["seconds"]
             self.started -= self.seconds
-        self._saved_steps, self._saved_time = trainer.budget.steps, time.perf_counter()
+        self._saved_steps = trainer.budget.steps
+        self._saved_time = time.perf_counter()
 
     def run(self, watchers: list[Callable[[Row, int], None]]) -> None:
         budget = self.trainer.budget
@@ -79,7 +256,8 @@ class Loop:
             self._save()
 
     def _timed_step(self) -> Row:
-        before, steps_before = time.perf_counter(), self.trainer.budget.steps
+        before = time.perf_counter()
+        steps_before = self.trainer.budget.steps
         row = self.trainer.step()
         now = time.perf_counter()
         self.seconds = now - self.started
@@ -88,8 +266,14 @@ class Loop:
 
     def _snapshot(self) -> dict[str, Any]:
         trainer = self.trainer
-        how = trainer.budget.steps, trainer.collector.behaviour.greedy, trainer.algorithm.context()
-        return pack_policy(SavedPolicy(trainer.policy, trainer.game, *how))
+        saved = SavedPolicy(
+            trainer.policy,
+            trainer.game,
+            steps=trainer.budget.steps,
+            greedy=trainer.collector.behaviour.greedy,
+            context=trainer.algorithm.context(),
+        )
+        return pack_policy(saved)
 
     def _keep_if_best(self, row: Row) -> None:
         merit = self.trainer.merit(row)
@@ -97,6 +281,7 @@ class Loop:
             self.best = {"merit": merit, "policy": self._snapshot()}
 
     def _save_is_due(self) -> bool:
+        """Whether a kill during the next update would lose too much."""
         rollouts, budget = self.trainer.collector.options, self.trainer.budget
         # A run that may stop early could be as short as it is now.
         length = budget.steps if budget.stop_at_points and not budget.solved_at else budget.end
@@ -106,164 +291,25 @@ class Loop:
         return at_risk > most or waited > SAVE_EVERY_SECONDS
 
     def _save(self) -> None:
-        budget, snapshot = self.trainer.budget, self._snapshot()
+        budget = self.trainer.budget
+        snapshot = self._snapshot()
         self._history.save()
         state = {"trainer": self.trainer.state_dict(), "best": self.best, "seconds": self.seconds}
         save_checkpoint(self.folder, state)
         if self.folder.finished and self.folder.read_summary()["steps"] != budget.steps:
-            with writing(summary := self.folder / "summary.json"):  # it is of the policy before
+            summary = self.folder / "summary.json"  # it describes the policy that is being replaced
+            with writing(summary):
                 summary.replace(self.folder / "summary-previous.json")
         save_policy(self.folder / "policy.pt", snapshot)
         save_policy(self.folder / "policy-best.pt", self.best["policy"] or snapshot)
         self._keep_midway(snapshot)
-        self._saved_steps, self._saved_time = budget.steps, time.perf_counter()
+        self._saved_steps = budget.steps
+        self._saved_time = time.perf_counter()
 
     def _keep_midway(self, snapshot: dict[str, Any]) -> None:
-        """The first checkpoint past half the run; or halfway to solved, if it may stop early."""
-        budget, path = self.trainer.budget, self.folder / "policy-midway.pt"
+        """Keep the first policy past half of the run, or about halfway to an early stop."""
+        budget = self.trainer.budget
+        path = self.folder / "policy-midway.pt"
         improving = 0 < budget.stop_at_points / 2.5 <= self.trainer.scoreboard.settled_points_won()
         if (improving or budget.steps >= budget.end / 2) and not path.exists():
             save_policy(path, snapshot)
-
-
-log = logging.getLogger(__name__)
-OnUpdate = Callable[[dict[str, Any], int], None]
-# Besides the budget, only what cannot change the weights may change on resuming.
-ADJUSTABLE = (
-    *("steps", "workers", "device", "tensorboard", "measure"),
-    *("evaluate", "eval_games", "eval_on", "curve", "video", "video_seconds", "progress_video"),
-)
-NO_EARLY_STOP = ("stop_at_points", 0.0)  # which a new budget implies
-
-
-@dataclass(frozen=True)
-class Result:
-    """A finished run. The scores are None if it was not evaluated; `score_sticky` is Atari's."""
-
-    out: Path
-    steps: int
-    train_seconds: float
-    score: float | None
-    score_sticky: float | None
-    summary: dict[str, Any]
-
-
-def train(
-    config: Config | Mapping[str, Any] | None = None,
-    *,
-    on_update: OnUpdate | None = None,
-    started: float | None = None,
-) -> Result:
-    """Train into `config.out`. `on_update(row, last_step)` sees each row of metrics.csv.
-
-    `started` is the `time.perf_counter()` that `train_seconds` counts from; by default, now.
-    """
-    config = config if isinstance(config, Config) else Config(**config or {})
-    refuse_large_batches(config)
-    name = f"{_short(config.algo)}-{config.env}-seed{config.seed}"
-    folder = RunFolder(Path(config.out).expanduser() if config.out else new_folder("runs", name))
-    folder.require_empty()
-    was_there = bool(config.out) and folder.path.exists()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(locked(folder.path))
-        folder.require_empty()
-        try:
-            # First of all, so that a run killed while it starts can be resumed.
-            return _run(start(config, folder), folder, on_update, started)
-        except InputError:
-            if {path.name for path in visible_files(folder.path)} <= {"config.toml", "code"}:
-                (folder / "config.toml").unlink(missing_ok=True)  # it was refused before any work
-                shutil.rmtree(folder / "code", ignore_errors=True)
-                stack.close()
-                with contextlib.suppress(OSError):
-                    (folder / LOCK_NAME).unlink(missing_ok=True)
-                    if not was_there:
-                        folder.path.rmdir()
-            raise
-
-
-def start(config: Config, folder: RunFolder, study: Path | None = None) -> Config:
-    """Give a folder all that defines its run: the settings, and a copy of the user's code."""
-    config = Config(**keep_code(config.as_dict(), folder.path, study))
-    folder.write_config(config)
-    return config
-
-
-def resume(
-    out: str | Path,
-    /,
-    *,
-    on_update: OnUpdate | None = None,
-    started: float | None = None,
-    **changes: Any,
-) -> Result:
-    """Continue the run in `out`. `steps=N` extends it to N in all."""
-    folder, changes = RunFolder(Path(out).expanduser()), anchored(read_settings(changes))
-    saved = folder.read_settings()
-    if "out" in changes and Path(changes["out"]).expanduser().resolve() == folder.path.resolve():
-        del changes["out"]
-    known = identified(saved, folder.path)
-    for name, value in identified(changes).items():
-        if name not in ADJUSTABLE and value != known.get(name) and (name, value) != NO_EARLY_STOP:
-            raise InputError(
-                f"{flag(name)} cannot change in the middle of a run, and nor can its code. To "
-                f"start a new one like it, use --config {folder / 'config.toml'}."
-            )
-    wanted = {k: v for k, v in changes.items() if k in (*ADJUSTABLE, "stop_at_points")}
-    config = Config(**overlay(saved, wanted))
-    with locked(folder.path):
-        if config == Config(**saved) and folder.has_finished(config):
-            log.info("This run is finished. To train it further, add --steps with a larger total.")
-            return _result(folder)
-        return _run(config, folder, on_update, started, "steps" in changes)
-
-
-def _run(
-    config: Config,
-    folder: RunFolder,
-    on_update: OnUpdate | None,
-    started: float | None,
-    new_budget: bool = False,
-) -> Result:
-    started = time.perf_counter() if started is None else started
-    go_on = command("train", "--resume", folder.path)
-    if config.tensorboard:
-        require_extra("tensorboard", "tensorboard", "--tensorboard")
-    try:
-        with stop_requests(defer=False), plain_torch(), kept_env(config.as_dict(), folder.path):
-            with open_trainer(config) as trainer, contextlib.ExitStack() as stack:
-                loop = Loop(trainer, folder, started)
-                done, engine = trainer.budget.steps, trainer.collector.envs.engine
-                if new_budget and config.steps + config.num_envs * config.rollout_steps <= done:
-                    raise InputError(f"--steps is the new total, and this run has taken {done:,}.")
-                config = start(config, folder)
-                what = f"{_short(config.algo)} on {config.env} ({engine} engine)"
-                log.info("Training %s in %s", what, folder.path)
-                log.info("%s", describe_recipe(config))
-                if config.init and not done:
-                    log.info("%s", describe_start(config.init, trainer.policy))
-                watchers = [on_update] if on_update else []
-                if config.tensorboard:
-                    watchers.append(board := TensorBoardLog(folder / "tensorboard", done))
-                    stack.callback(board.close)
-                loop.run(watchers)
-            from pong_pg.training.finish import finish_run  # matplotlib is slow to import
-
-            facts: dict[str, Any] = {"engine": engine, "device": trainer.policy.device.type}
-            facts["compiled"] = trainer.policy.twin is not None
-            finish_run(config, folder, trainer.budget, loop.seconds, facts)
-    except WorkerError as error:
-        raise WorkerError(f"{error}. Go on from the last checkpoint with: {go_on}") from error
-    except Interrupted as stop:
-        raise Interrupted(f"{stop} Go on with: {go_on}", stop.signal_number) from None
-    return _result(folder)
-
-
-def _short(algo: str) -> str:
-    return algo.rpartition(":")[2]
-
-
-def _result(folder: RunFolder) -> Result:
-    summary = folder.read_summary()
-    figures = {name: summary[name] for name in ("steps", "train_seconds", "score", "score_sticky")}
-    return Result(folder.path, summary=summary, **figures)

@@ -1,12 +1,10 @@
-"""How much of a run is left, including the short wind-down of one that is solved early.
+"""The Trainer, which plays one rollout and learns from it, and the counts that it keeps.
 
-How the games are going, in the game's own rewards.
-
-The training loop's state, and one turn of it.
+It writes and prints nothing. run.py calls it until its budget is spent, and saves the results.
 """
 
 from collections import deque
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -24,16 +22,24 @@ from pong_pg.rollouts.collector import Collector
 from pong_pg.rollouts.rollout import Rollout
 from pong_pg.support.heartbeat import beat
 
-WIND_DOWN = 0.1  # of the steps taken so far, for the schedules to run out in
+Row = dict[str, Any]
+"""One update's row of metrics.csv."""
+# A run that is solved early goes on for this share of its steps so far, while its schedules end.
+WIND_DOWN = 0.1
+RECENT_GAMES = 30
+RECENT_POINTS = 600
 
 
 @dataclass
 class Budget:
+    """How many steps a run may take, and how many it has taken."""
+
     limit: int
     stop_at_points: float = 0.0
     steps: int = 0
     updates: int = 0
     solved_at: int | None = None
+    """The step at which the share of points won first reached `stop_at_points`."""
 
     @property
     def end(self) -> int:
@@ -46,24 +52,28 @@ class Budget:
         return self.steps >= self.end
 
     def progress(self, steps: int) -> Progress:
-        """At the start of a rollout of this many steps."""
+        """How far the run has come, at the start of a rollout of this many steps.
+
+        Once it is solved, the fraction speeds up, so that it reaches 1 at the earlier end.
+        """
         start = self.solved_at or 0
         before = start / self.limit
         fraction = before + (1 - before) * (self.steps - start) / (self.end - start)
         return Progress(self.updates, fraction, steps / self.limit)
 
     def spend(self, steps: int, points_won: float) -> None:
-        self.steps, self.updates = self.steps + steps, self.updates + 1
+        self.steps += steps
+        self.updates += 1
         if 0 < self.stop_at_points <= points_won and self.solved_at is None:
             self.solved_at = self.steps
 
 
-RECENT_GAMES, RECENT_POINTS = 30, 600
-
-
 class Scoreboard:
+    """How the training games are going, in the game's own rewards."""
+
     def __init__(self, num_envs: int, has_rallies: bool, fresh_rollouts: bool) -> None:
-        self.has_rallies, self.fresh_rollouts = has_rallies, fresh_rollouts
+        self.has_rallies = has_rallies
+        self.fresh_rollouts = fresh_rollouts
         self.running_scores = np.zeros(num_envs)
         self.rally_steps = np.zeros(num_envs, np.int64)
         self.scores: deque[float] = deque(maxlen=RECENT_GAMES)
@@ -72,7 +82,7 @@ class Scoreboard:
         self.games = 0
 
     def record(self, rollout: Rollout) -> dict[str, Any]:
-        """Count a rollout in, and return the figures so far. None is "nothing finished yet"."""
+        """Count a rollout, and return the figures so far. One is None until a game has ended."""
         rewards = rollout.game_rewards.cpu().numpy().astype(float)
         ends = (rollout.terminated | rollout.truncated).cpu().numpy()
         if self.fresh_rollouts:
@@ -93,38 +103,44 @@ class Scoreboard:
         return figures
 
     def _count_points(self, rewards: np.ndarray) -> None:
-        steps, games = np.divmod(np.flatnonzero(rewards != 0), rewards.shape[1])
-        self.won.extend((rewards[steps, games] > 0).tolist())
-        lengths = self.rally_steps.tolist()
-        for step, game in zip(steps.tolist(), games.tolist(), strict=True):
-            self.rallies.append(lengths[game] + step + 1)
-            lengths[game] = -step - 1
-        self.rally_steps[:] = np.add(lengths, len(rewards))
+        steps, envs = np.divmod(np.flatnonzero(rewards != 0), rewards.shape[1])
+        self.won.extend((rewards[steps, envs] > 0).tolist())
+        # Each env's rally began at this step of the rollout, which is negative if it began earlier.
+        began = (-self.rally_steps).tolist()
+        for step, env in zip(steps.tolist(), envs.tolist(), strict=True):
+            self.rallies.append(step + 1 - began[env])
+            began[env] = step + 1
+        self.rally_steps[:] = len(rewards) - np.array(began)
 
     def settled_points_won(self) -> float:
         """The share of recent points won; 0 until there are enough to trust."""
         return sum(self.won) / RECENT_POINTS if len(self.won) == RECENT_POINTS else 0.0
 
     def start_new_episodes(self) -> None:
-        self.running_scores[:] = self.rally_steps[:] = 0
+        self.running_scores[:] = 0
+        self.rally_steps[:] = 0
 
     def state_dict(self) -> dict[str, Any]:
-        recent = {name: list(getattr(self, name)) for name in ("scores", "won", "rallies")}
-        running = {"running_scores": self.running_scores, "rally_steps": self.rally_steps}
-        return recent | running | {"games": self.games}
+        return {
+            "scores": list(self.scores),
+            "won": list(self.won),
+            "rallies": list(self.rallies),
+            "running_scores": self.running_scores,
+            "rally_steps": self.rally_steps,
+            "games": self.games,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in ("scores", "won", "rallies"):
-            getattr(self, name).extend(state[name])
-        self.running_scores[:], self.rally_steps[:] = state["running_scores"], state["rally_steps"]
+        self.scores.extend(state["scores"])
+        self.won.extend(state["won"])
+        self.rallies.extend(state["rallies"])
+        self.running_scores[:] = state["running_scores"]
+        self.rally_steps[:] = state["rally_steps"]
         self.games = state["games"]
 
 
 def _mean(values: deque[Any]) -> float | None:
     return sum(values) / len(values) if values else None
-
-
-Row = dict[str, Any]
 
 
 @dataclass
@@ -141,11 +157,13 @@ class Trainer:
         """Play a rollout, learn from it, and return that update's metrics."""
         algorithm, policy, budget = self.algorithm, self.policy, self.budget
         rollout = self.collector.collect()
-        progress = budget.progress(steps := rollout.rewards.numel())
+        steps = rollout.rewards.numel()
+        progress = budget.progress(steps)
         algorithm.surrogate.schedule(progress)
         learned = as_columns(algorithm.update(rollout, progress), OF_THE_RUN)
         learned |= averaged(algorithm.surrogate.reported)
-        learned |= self.meter.read() if self.meter else {}
+        if self.meter is not None:
+            learned |= self.meter.read()
         require_finite(parameters_to_vector(policy.parameters()).norm().item())
         policy.observe(rollout.inputs.flatten(0, 1))
 
@@ -160,7 +178,7 @@ class Trainer:
         return dict(update=budget.updates, steps=budget.steps, frames=frames) | played | learned
 
     def merit(self, row: Row) -> float | None:
-        """What the best policy so far is chosen by."""
+        """The number that policy-best.pt is chosen by, or None if there is none yet."""
         if "window_score" in row:
             score = row["window_score"]
         elif "points_won" in row:  # the scores of whole games lag far behind the policy
@@ -177,7 +195,7 @@ class Trainer:
             "scoreboard": self.scoreboard.state_dict(),
             "budget": asdict(self.budget),
             "rng": self.algorithm.rng.bit_generator.state,
-            "torch_rng": torch.get_rng_state(),  # for users' own code; ours draws from `rng`
+            "torch_rng": torch.get_rng_state(),  # only users' own code draws from this one
             "cuda_rng": torch.cuda.get_rng_state() if self.policy.device.type == "cuda" else None,
         }
 
@@ -188,9 +206,11 @@ class Trainer:
         self.scoreboard.load_state_dict(state["scoreboard"])
         if not self.collector.envs.resumable:
             self.scoreboard.start_new_episodes()
-        spent = {name: state["budget"][name] for name in ("steps", "updates")}
-        solved_at = state["budget"]["solved_at"] if self.budget.stop_at_points else None
-        self.budget = replace(self.budget, solved_at=solved_at, **spent)
+        # The budget's limit is not restored, because a run may be resumed with a larger one.
+        self.budget.steps = state["budget"]["steps"]
+        self.budget.updates = state["budget"]["updates"]
+        if self.budget.stop_at_points:
+            self.budget.solved_at = state["budget"]["solved_at"]
         self.algorithm.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(state["torch_rng"])
         if state.get("cuda_rng") is not None and self.policy.device.type == "cuda":

@@ -105,7 +105,7 @@ def credit(rewards):
         {"preset": "course"},
     ],
 )
-def test_measuring_changes_nothing_else(own, no_curve):
+def test_measuring_changes_nothing_else(own):
     Path("mine.py").write_text(COUNTING)
     runs = [pong_pg.train(TINY | own | {"num_envs": 3, "measure": on}).out for on in (False, True)]
     assert torch.equal(*(flatten(open_policy(run).policy.parameters()) for run in runs))

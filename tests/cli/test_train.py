@@ -28,13 +28,15 @@ def test_time_left_does_not_come_from_the_update_that_compiled():
 
 
 def test_a_run_writes_its_whole_folder(cli):
-    closing = {"evaluate": True, "eval_games": 1, "video": True, "video_seconds": 2}
-    status, out, _ = cli("train", *flags(TINY | closing), "--progress-video")
+    closing = {"evaluate": True, "eval_games": 1, "curve": True, "video": True, "video_seconds": 1}
+    status, out, err = cli("train", *flags(TINY | closing), "--progress-video")
     run = RunFolder(Path("runs/ppo-pong-seed0"))
     assert status == 0
     assert all(word in out for word in ("left", "points won", "rally", "entropy", "play runs"))
     summary = json.loads((run / "summary.json").read_text())
     assert summary["steps"] == 256
+    assert summary["recipe"] == "pong/correlation/ppo/default"
+    assert "Recipe: pong/correlation/ppo/default, but with --steps 256, --num-envs 2," in err
     assert summary["train_seconds"] > 0
     assert max(summary["score"], summary["score_sticky"]) < -15
     metrics = run.read_metrics()
@@ -42,12 +44,12 @@ def test_a_run_writes_its_whole_folder(cli):
     assert [name for name in metrics if "second" in name] == ["seconds", "steps_per_second"]
     assert imread(run / "curve.png").std() > 0
     frames, fps = read_video(run / "gameplay.mp4")
-    assert (len(frames), fps, frames[0].shape) == (60, 30, (630, 480, 3))
+    assert (len(frames), fps, frames[0].shape) == (30, 30, (630, 480, 3))
     assert read_video(run / "progress.mp4")[0][0].shape[1] == 3 * 320
     assert all((run / name).exists() for name in ("checkpoint.pt", "policy.pt", "policy-best.pt"))
 
 
-def test_a_runs_config_repeats_it(tiny_run, cli, no_curve):
+def test_a_runs_config_repeats_it(tiny_run, cli):
     assert cli("train", "--config", tiny_run / "config.toml", "--out", "again").status == 0
     assert outcome(Path("again")) == outcome(tiny_run)
 
@@ -90,6 +92,9 @@ def test_a_runs_config_repeats_it(tiny_run, cli, no_curve):
         ("--surrogate dual-clip --surrogate-options c=three", "dual-clip failed"),
         ("--env Breakout", "ALE/Breakout-v5"),
         ("--env ALE/Warlords-v5", "unknown environment"),
+        ("--course-timing --self-play", "cannot be used with"),
+        ("--env CartPole-v1 --preset quick", "is for Pong"),
+        ("--algo vpg --epochs 2", "is for PPO"),
         ("--algo eppo --network pong", "too many weights"),
     ],
 )
@@ -104,7 +109,7 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, arguments, said):
 def test_help_shows_the_values_of_a_run_without_flags():
     parser = Parser("train", "", "")
     parser.add_settings()
-    assert f"whole rollouts [{Config().steps}]" in " ".join(parser.format_help().split())
+    assert f"whole rollouts [{Config().steps:,}]" in " ".join(parser.format_help().split())
 
 
 def test_a_used_folder_is_not_overwritten(tiny_run, cli):
@@ -126,7 +131,7 @@ def test_the_listing_gives_formulas_and_flaws(cli):
     assert "ratio-first is flawed" in out
 
 
-def test_a_users_surrogate_is_what_trains(cli, no_curve):
+def test_a_users_surrogate_is_what_trains(cli):
     reusing = flags(TINY | {"epochs": 2, "clip": 1e-4})  # at ratio 1, every clip is the same
     own = ("--surrogate", f"{EXAMPLES / 'surrogate.py'}:leaky_clip", *reusing)
     assert cli("train", *reusing, "--out", "builtin").status == 0
@@ -141,7 +146,7 @@ def test_a_users_surrogate_is_what_trains(cli, no_curve):
     )
 
 
-def test_a_users_network_trains_and_replays_only_when_named(cli, no_curve):
+def test_a_users_network_trains_and_replays_only_when_named(cli):
     network = f"{EXAMPLES / 'network.py'}:SmallConv"
     assert cli("train", *flags(TINY), "--network", network, "--out", "run").status == 0
     refused = cli("play", "run")
@@ -172,7 +177,7 @@ def test_a_mistake_in_users_code_is_pointed_at(cli, source, flag, said):
 
 
 @pytest.mark.parametrize("env", ["ALE/Breakout-v5", "Pendulum-v1"])
-def test_other_envs_train_and_replay(cli, env, no_curve):
+def test_other_envs_train_and_replay(cli, env):
     assert cli("train", *flags(TINY | {"steps": 64}), "--env", env, "--out", "run").status == 0
     played = cli("play", "run", "--json", "--video", "game.mp4", "--seconds", 1, "--panel")
     (score,) = json.loads(played.out)["scores"]
@@ -180,7 +185,7 @@ def test_other_envs_train_and_replay(cli, env, no_curve):
     assert len(read_video("game.mp4")[0]) == 30
 
 
-def test_tensorboard_is_an_optional_extra(cli, monkeypatch, no_curve):
+def test_tensorboard_is_an_optional_extra(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "tensorboard", None)
         assert "[tensorboard]" in cli("train", "--tensorboard").err

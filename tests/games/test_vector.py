@@ -1,12 +1,13 @@
 import contextlib
 import zlib
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 
 import pong_pg
-from pong_pg.games import envs as atari
+from pong_pg.games import consoles, envs as atari
 from pong_pg.games.atari import AtariGame
 from pong_pg.games.consoles import IDLE, draw_stuck, hold, make_sticky, open_ale
 from pong_pg.games.pong import Pong
@@ -182,3 +183,25 @@ def test_actions_lie_in_their_box_whatever_its_type(low, high, dtype):
     actions = Spaces.of(box, box).to_env(np.linspace(-2, 2, 41, dtype="f4")[:, None])
     assert all(action in box for action in actions)
     assert (actions.min(), actions.max()) == (low, high)
+
+
+def test_the_rom_is_named_by_a_path_since_ale_misreads_accents_in_text_on_windows(monkeypatch):
+    named = []
+
+    class Recording(consoles.ALEInterface):
+        def loadROM(self, path):
+            named.append(path)
+            super().loadROM(path)
+
+    monkeypatch.setattr(consoles, "ALEInterface", Recording)
+    open_ale(Pong())
+    assert isinstance(named[0], Path)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "said"), [("render_mode", "draw no pictures"), ("frameskip", "frame_skip")]
+)
+def test_gymnasiums_own_keywords_are_refused_without_a_wrong_guess(keyword, said):
+    with pytest.raises(pong_pg.InputError, match=said) as refusal:
+        pong_pg.make_vec(2, **{keyword: 1})
+    assert "Did you mean" not in str(refusal.value)

@@ -4,14 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import given, strategies as st
 
 from pong_pg import Config, InputError
+from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import format_config, read_config_file
 from pong_pg.settings.values import flag
-from pong_pg.training.config import FIELDS, overlay, read_config, read_settings
+from pong_pg.training.config import overlay, read_config, read_settings
 from pong_pg.training.folder import RunFolder
-from tests.helpers import ALGORITHMS
+from tests.helpers import ALGORITHMS, ROOT
 
 CLEAN = 'algo = "vpg"\nsteps = 2000000\nnum_envs = 8\nvideo = false\n'
 
@@ -154,33 +155,52 @@ def edited(config, name, value):
     return Config(**read_config(Path("config.toml")))
 
 
-STARTS = [{}, {"algo": "trpo"}, {"surrogate": "course-clip"}, {"env": "CartPole-v1"}]
-STARTS += [{"preset": "course"}, {"algo": "eppo"}, {"surrogate": "clip-sum", "objective": "spo"}]
+OWN = {
+    "algo": f"{ROOT}/examples/algorithm.py:AWR",
+    "surrogate": f"{ROOT}/examples/surrogate.py:leaky_clip",
+    "credit": f"{ROOT}/examples/surrogate.py:leaky_clip",  # a Config does not call it
+}
+# The run that each edit is made to, where the default run would refuse it.
+STARTS = {
+    "algo_options": {"algo": OWN["algo"]},
+    "credit_options": {"credit": OWN["credit"]},
+    "negate": {"surrogate": OWN["surrogate"]},
+    "critic": {"credit": "future"},
+    "same_starts": {"env": "CartPole-v1"},
+    "context": {"algo": "eppo"},
+    "algo": {"algo": "trpo"},
+    "objective": {"surrogate": "clip-sum"},
+}
+WORDS = {"algo": "vpg", "env": "Pong-v4", "network": "pong", "objective": "spo", "credit": "future"}
+WORDS["init"] = str(ROOT / "tests" / "data" / "release-1" / "policy.pt")
 
 
-@pytest.mark.parametrize("name", sorted(FIELDS.keys() - {"out", "preset", "surrogate"}))
-@settings(max_examples=4)
-@given(data=st.data())
-def test_editing_one_setting_changes_it_and_no_other(name, data):
-    config, facts, kind = (
-        Config(**data.draw(st.sampled_from(STARTS))),
-        FIELDS[name].metadata,
-        FIELDS[name].type,
+def another_value(name, now):
+    kind, choices = FIELDS[name].type, FIELDS[name].metadata["choices"]
+    if kind is bool:
+        return not now
+    if kind is int:
+        return now + 1
+    if kind is float:
+        return 0.9 * now if now else 0.5
+    return (
+        next(choice for choice in choices if choice != now) if choices else WORDS.get(name, "c=2")
     )
-    now = getattr(config, name)
-    words = {"objective": ["ratio"], "env": ["Pong-v4"], "network": ["pong"]}.get(name, ["c=2"])
-    others = {bool: [not now], str: facts["choices"] or words}.get(kind) or [now + 1, now / 2]
-    value = data.draw(st.sampled_from(others))
+
+
+# An edited preset or surrogate brings others with it, and has its own tests below.
+@pytest.mark.parametrize("name", [n for n in FIELDS if n not in ("out", "preset", "surrogate")])
+def test_editing_one_setting_changes_it_and_no_other(name):
+    config = Config(**STARTS.get(name, {}))
+    value = another_value(name, getattr(config, name))
+    assert value != getattr(config, name)
     expected = config.as_dict() | {name: value}
-    if name == "objective" and config.surrogate == config.objective:
-        expected["surrogate"] = value
-    try:
-        after = edited(config, name, value).as_dict()
-    except InputError:  # a refusal must not be the file's doing
-        with pytest.raises(InputError):
-            Config(**expected)
-        return
-    assert after == expected == replace(config, **{name: value}).as_dict()
+    assert edited(config, name, value).as_dict() == expected
+    assert replace(config, **{name: value}).as_dict() == expected
+
+
+def test_an_edited_objective_takes_a_plain_surrogate_with_it():
+    assert edited(Config(), "objective", "spo").as_dict() == Config(surrogate="spo").as_dict()
 
 
 @pytest.mark.parametrize("before", ["clip", "ratio", "clip-sum"])
@@ -197,6 +217,11 @@ def test_an_edited_preset_brings_its_values_but_spares_those_that_were_chosen():
     assert edited(config, "preset", "quick") == replace(config, preset="quick") == expected
     RunFolder(Path()).write_config(config)
     assert Config(**overlay(read_config(Path("config.toml")), {"preset": "quick"})) == expected
+
+
+def test_an_edited_preset_brings_the_values_of_the_runs_own_network():
+    expected = Config(network="pong", preset="quick")
+    assert edited(Config(network="pong"), "preset", "quick") == expected
 
 
 def test_a_disagreement_that_cannot_be_traced_to_an_edit_is_refused():

@@ -2,6 +2,8 @@
 
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,6 @@ from pong_pg.training.setup import open_trainer
 from pong_pg.usercode.loading import UserCode
 from tests.helpers import NO_CLOSING, Stop, stop_after, write
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 SMALL = dict(env="CartPole-v1", num_envs=2, rollout_steps=8, steps=96, fresh_rollouts=True)
 SMALL |= NO_CLOSING | {"epochs": 1, "critic_epochs": 1}
 WAYS = {
@@ -79,6 +80,19 @@ def test_an_envs_own_module_is_kept_too(monkeypatch):
     run = pong_pg.train(SMALL | {"env": "pay:Pay-v0", "video": True}).out  # it cannot be drawn
     write("pay.py", source.format(22.0))
     assert pong_pg.resume(run, steps=112, evaluate=True).score == 1
+
+
+def test_runs_in_threads_keep_their_own_seeds():
+    def noisy(ratio, advantage):
+        time.sleep(0.01)  # the other thread gets a turn
+        return ratio * advantage * torch.rand_like(ratio)
+
+    def run(seed):
+        return outcome(pong_pg.train(SMALL | {"seed": seed, "surrogate": noisy}).out)
+
+    alone = [run(0), run(1)]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, (0, 1))) == alone
 
 
 def test_the_kl_is_measured_on_every_env():

@@ -1,6 +1,8 @@
 import shutil
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
 
@@ -8,7 +10,6 @@ import pong_pg
 from pong_pg.playing.policy_file import open_policy
 from tests.helpers import DATA, TINY, Stop, flags, flatten, stop_after
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 SHORT = TINY | {"steps": 64}
 
 
@@ -56,12 +57,32 @@ def test_a_released_policy_will_do():
 
 
 @pytest.mark.parametrize(
-    "other", [{"actions": "three"}, {"frame_stack": 2}, {"network": "correlation"}]
+    ("other", "said"),
+    [
+        ({"actions": "three"}, "has 6 actions.*has 3 actions.*Leave out --actions"),
+        ({"frame_stack": 2}, "Use --frame-stack 3"),
+        ({"network": "correlation"}, "must keep its network"),
+        ({"env": "CartPole-v1"}, "plays Pong, whose observations are of another kind"),
+    ],
 )
-def test_what_cannot_be_carried_over_is_refused_before_any_work(other):
-    with pytest.raises(pong_pg.InputError, match="cannot be carried over"):
+def test_what_cannot_be_carried_over_is_refused_before_any_work(other, said):
+    with pytest.raises(pong_pg.InputError, match=f"cannot be carried over.*{said}"):
         pong_pg.train(SHORT | {"init": "shipped", "out": "run"} | other)
     assert not Path("run").exists()
+
+
+def test_a_refusal_names_the_difference_and_no_flag_that_was_not_given(monkeypatch):
+    def gentle():
+        bound = np.float32(1)
+        return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), -bound, bound)
+
+    spec = gymnasium.envs.registration.EnvSpec("Gentle-v0", gentle)
+    monkeypatch.setitem(gymnasium.registry, "Gentle-v0", spec)
+    first = pong_pg.train(SHORT | {"env": "Pendulum-v1"}).out
+    for env, said in (("Gentle-v0", r"bounds \[-2.0\].*bounds \[-1.0\]"), ("CartPole-v1", "shape")):
+        with pytest.raises(pong_pg.InputError, match=said) as refusal:
+            pong_pg.train(SHORT | {"init": first, "env": env})
+        assert str(refusal.value).count("--") == 1
 
 
 def test_a_network_with_the_same_shapes_is_still_another():

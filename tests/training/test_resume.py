@@ -20,7 +20,6 @@ from pong_pg.training.setup import open_trainer
 from pong_pg.training.trainer import Budget
 from tests.helpers import ALGORITHMS, NO_CLOSING, ROOT, TINY, Stop, flags, stop_after, wait_until
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 posix = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 LONGER = TINY | {"steps": 64 * 20, "sticky": 0.25}
 

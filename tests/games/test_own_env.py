@@ -1,0 +1,68 @@
+"""A slip in a user's env gets a sentence, and if possible before any work."""
+
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.envs.registration import EnvSpec
+
+import pong_pg
+from tests.helpers import TINY, flags
+from tests.probes import Counting
+
+SEEN = np.zeros(2, np.float32)
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """Registers Mine-v0: a sound env, but for the members that are given."""
+
+    def register(**members):
+        env = type("Mine", (Counting,), members)
+        spec = EnvSpec("Mine-v0", env, max_episode_steps=50)
+        monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+
+    return register
+
+
+@pytest.mark.parametrize(
+    ("members", "said"),
+    [
+        ({"step": lambda *_: (SEEN, 0.0, False, {})}, "must return five values"),
+        ({"step": lambda *_: (SEEN[:1], 0.0, False, False, {})}, "observation of shape (2,)"),
+        ({"step": lambda *_: (SEEN, None, False, False, {})}, "one number as the reward"),
+        ({"step": lambda *_: (SEEN, 0.0, SEEN > 0, False, {})}, "True or False"),
+        ({"step": lambda *_: (SEEN, 0.0, False, False, None)}, "a dict as the info"),
+        ({"step": lambda *_: 1 / 0}, "ZeroDivisionError: division by zero (test_own_env.py, line"),
+        ({"reset": lambda *_, **__: SEEN}, "must return (observation, info)"),
+        ({"reset": lambda *_, **__: ({"x": 1}, {})}, "observation of shape (2,)"),
+        ({"reset": lambda self: (SEEN, {})}, "unexpected keyword argument 'seed'"),
+        ({"__init__": lambda self: [][0]}, "cannot make 'Mine-v0'. IndexError"),
+        ({"action_space": None}, "must set its observation_space and its action_space"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_slip_is_explained_before_any_work(register, cli, members, said):
+    register(**members)
+    status, _, err = cli("train", "--env=Mine-v0", "--out=run", *flags(TINY))
+    assert (status, len(err.splitlines())) == (2, 1)
+    assert said in err
+    assert not Path("run").exists()
+
+
+def test_a_failure_during_the_run_points_at_its_line(register):
+    register(judge=lambda self, action: (1 / (40 - self.time), False))
+    with pytest.raises(pong_pg.RunError, match=r"step failed with Zero.*test_own_env\.py, line"):
+        pong_pg.train(TINY | {"env": "Mine-v0"})
+
+
+def test_an_env_that_will_not_draw_gets_a_message(register, cli):
+    def text_only(self, render_mode=None):
+        assert render_mode in (None, "ansi")
+
+    register(__init__=text_only)
+    run = pong_pg.train(TINY | {"env": "Mine-v0", "steps": 64}).out
+    status, _, err = cli("play", run, "--video", "game.mp4")
+    assert status == 2
+    assert "with render_mode='rgb_array'" in err
