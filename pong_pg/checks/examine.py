@@ -1,156 +1,278 @@
-"""The whole examination of a surrogate, in the order in which its findings make sense."""
+"""Examines one function, and decides whether a failure is its author's fault.
 
+A function can break the rules because of something that we did: we left out a statement of its
+notebook, we lack a package, or we gave it other inputs than it was written for. So before we call
+it wrong, we look for such a doubt. If there is one, it gets no mark, and the doubt is the reason.
+"""
+
+import ast
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 
-from pong_pg.checks.arguments import judge_discount, judge_epsilon, judge_use
-from pong_pg.checks.clipping import judge_clipping
-from pong_pg.checks.credit import is_negated, judge_credit
-from pong_pg.checks.estimator import judge_estimator
-from pong_pg.checks.findings import Finding, close, cosine, departure, ordinary_rewards
-from pong_pg.checks.subject import Subject, Trial
-from pong_pg.maths import advantages
-from pong_pg.rollouts.credit import NAMES, Credit
+from pong_pg.algorithms.surrogate import Surrogate
+from pong_pg.checks.gradients import (
+    ENVS,
+    STEPS,
+    CannotJudge,
+    CreditUnderTest,
+    FunctionUnderTest,
+    LookupPolicy,
+)
+from pong_pg.checks.rules import NO_ARGUMENT, Finding, judge_credit_function, judge_surrogate
+from pong_pg.checks.submissions import COURSE_PARAMETERS, trains
+from pong_pg.course.notebook import LEFT, RIGHT
+from pong_pg.course.student import StudentSurrogate
+from pong_pg.maths.advantages import CREDIT_INPUTS
+from pong_pg.maths.objectives import INPUTS
+from pong_pg.rollouts.credit import NAMES
 from pong_pg.support import heartbeat
-from pong_pg.support.errors import RunError
+from pong_pg.support.errors import MachineError, RunError
 from pong_pg.support.torchstate import one_thread, plain_torch
-from pong_pg.training.config import read_settings
-from pong_pg.usercode.references import is_reference, parameters_of
+from pong_pg.usercode.loading import Function, UserCode
+from pong_pg.usercode.references import functions_in, is_reference, parameters_of
+
+# The time limit is for one call. All the calls together may take this many times as long.
+ALL_CALLS_FACTOR = 20
+RUNNING = "running it"  # the topic of the finding that it raised an error, exited or hung
+
+# A function that is given the wrong kind of inputs fails on one of these topics.
+_INPUT_TOPICS = (RUNNING, "numbers", "action")
+_NEEDS_A_GPU = re.compile(r"\b(cuda|nvidia|mps|gpu|accelerator)\b", re.IGNORECASE)
+_NEEDS_OLD_LIBRARY = re.compile(r"deprecat|(was|been) removed|no longer", re.IGNORECASE)
+_ABOUT_SIZES = re.compile(r"shape|size|broadcast|index|dimension", re.IGNORECASE)
 
 
-def examine_apart(folder: Path | None, *arguments: Any) -> list[Finding]:
-    """In a process that is then thrown away. With a `folder`, its files and output go nowhere."""
-    heartbeat.listeners.clear()  # a script that trains on import must not pass for progress
-    if folder is None:
-        return examine_named(*arguments)
-    os.chdir(folder)
-    os.environ["MPLBACKEND"] = "Agg"
-    with (
-        Path(os.devnull).open("w", encoding="utf-8") as nowhere,
-        contextlib.redirect_stdout(nowhere),
-        contextlib.redirect_stderr(nowhere),
-    ):
-        return examine_named(*arguments)
+def examine_in_worker(
+    name: str,
+    settings: dict[str, Any],
+    expect: str | None,
+    time_limit: float,
+    loaded: Path,
+    folder: Path | None,
+) -> list[Finding]:
+    """`examine`, for a process that is thrown away afterwards.
+
+    It creates the file `loaded` once the function is loaded, so that a hang or a crash can be
+    placed. With a `folder`, it works in that folder, and discards whatever the function prints.
+    """
+    # Only we report progress, or a script that trains on import would never run out of time.
+    listeners = list(heartbeat.listeners)
+    heartbeat.listeners.clear()
+    deadline = time.monotonic() + ALL_CALLS_FACTOR * time_limit
+
+    def on_progress() -> None:
+        loaded.touch()
+        if time.monotonic() > deadline:
+            raise CannotJudge("it is too slow for us to finish the checks. Raise --patience.")
+        for listener in listeners:
+            listener()
+
+    random.seed(0)  # so that a function that uses random numbers gets the same mark each time
+    np.random.seed(0)
+    torch.default_generator.manual_seed(0)
+    with contextlib.ExitStack() as stack:
+        if folder:
+            os.chdir(folder)
+            os.environ["MPLBACKEND"] = "Agg"  # so that no plot opens a window
+            nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(contextlib.redirect_stderr(nowhere))
+        return examine(name, settings, expect, on_progress)
 
 
-def examine_named(name: str, settings: dict[str, Any], expect: str | None = None) -> list[Finding]:
-    """`name` is a surrogate or a credit function: one of ours, or FILE:NAME."""
+def examine(
+    name: str,
+    settings: dict[str, Any],
+    expect: str | None = None,
+    on_progress: Callable[[], None] = lambda: None,
+) -> list[Finding]:
+    """The findings on a surrogate or a credit function: one of ours, or FILE:NAME.
+
+    Raises InputError if it cannot be loaded, and CannotJudge if it can but is to get no mark.
+    `on_progress` is called once it is loaded, and then each time that it returns.
+    """
     parameters = list(parameters_of(name)) if is_reference(name) else []
-    is_credit = name in NAMES or (parameters and parameters[0] in advantages.CREDIT_INPUTS)
-    findings = []
+    tested: CreditUnderTest | FunctionUnderTest
+    findings: list[Finding] = []
+    cause = None
+    is_steady = True
     with plain_torch(), one_thread():
-        if is_credit:
-            found = judge_estimator(Credit(name, settings.get("credit_options", "")), expect)
+        if name in NAMES or (parameters and parameters[0] in CREDIT_INPUTS):
+            tested = CreditUnderTest(name, settings.get("credit_options", ""), on_progress)
         else:
-            found = _findings(
-                Subject(expect=expect, **read_settings({"surrogate": name} | settings))
-            )
+            tested = FunctionUnderTest(name, on_progress, **settings)
+        code = tested.function.code if tested.function else None
+        if code:
+            _require_own_work(code)
+        on_progress()
         try:
-            for finding in found:
+            if isinstance(tested, CreditUnderTest):
+                found = judge_credit_function(tested, expect)
+            else:
+                is_steady = not code or tested.allow_for_dropped_samples()
+                found = judge_surrogate(tested, expect)
+            for finding in found:  # one by one, so that those before an error are kept
                 findings.append(finding)
+        except (CannotJudge, MachineError):
+            raise
         except RunError as error:
-            findings.append(Finding("wrong", "running it", f"{str(error).rstrip('.')}."))
+            findings.append(Finding("wrong", RUNNING, f"{str(error).rstrip('.')}."))
+            cause = error.__cause__
+
+    if tested.function is None or code is None:
+        return findings
+    findings = _allow_for_other_names(findings, tested.function)
+    faults = [finding for finding in findings if finding.level == "wrong"]
+    if faults:
+        doubt = next(_doubts(faults, cause, tested, code, is_steady), None)
+        if doubt:
+            raise CannotJudge(doubt)
     return findings
 
 
-def _findings(subject: Subject) -> Iterator[Finding]:
-    rewards = ordinary_rewards()
-    pushes, other_pushes = (subject.pushes(Trial.on_policy(rewards, seed)) for seed in (0, 1))
-    if not np.isfinite(pushes).all():
-        text = "The gradient is NaN on an ordinary rollout. Can something that you divide by be 0?"
-        yield Finding("wrong", "numbers", text)
-        return
-    if not pushes.any():
-        yield Finding("wrong", "credit", "The rewards have no effect on the gradient.")
-        return
-    # Right is: advantage times the gradient of log p(taken), whatever was taken, however likely.
-    if not close(pushes, other_pushes):
-        yield Finding("wrong", "action", _action_fault(subject, pushes))
-        return
-    yield Finding("ok", "action", "It uses the probability of the action that was taken.")
-    if is_negated(subject):
-        subject.sign = -1.0
-        text = "It returns a loss, to be minimised. Train with --negate, or change its sign."
-        yield Finding("note", "sign", text + " The rest is judged as if you had.")
-    else:
-        yield Finding("ok", "sign", "Maximising it makes rewarded actions likelier.")
-    credit = judge_credit(subject)
-    if subject.does_own_credit or credit.level != "ok":
-        yield credit
-    if subject.does_own_credit and credit.level != "wrong":
-        yield from judge_discount(subject)
-    yield from judge_epsilon(subject)
-    yield from judge_clipping(subject)
-    yield _judge_entropy(subject)
-    yield from _judge_beta(subject)
-    yield _judge_saturation(subject)
-
-
-def _action_fault(subject: Subject, pushes: np.ndarray) -> str:
-    trial = Trial.on_policy(ordinary_rewards())
-    if not close(pushes, subject.pushes(replace(trial, went_right=~trial.went_right))):
-        return (
-            "It does not use the probability of the action that was taken: it pushes the same way "
-            "whether the agent went RIGHT or LEFT."
+def _require_own_work(code: UserCode) -> None:
+    """A late `from pong_utils import *` replaces the student's function with the solution."""
+    definition = functions_in(code.path).get(code.name)
+    is_ours = str(getattr(code.target, "__module__", "")).startswith("pong_pg.")
+    if is_ours and definition and not definition.decorator_list:
+        raise CannotJudge(
+            f"{code.path.name} defines {code.name}, but then replaces it with an imported one."
         )
-    return (
-        "At the old policy, its gradient is not the advantage times that of log p(taken action). "
-        "Are RIGHT and LEFT swapped? Is the right function of that probability being raised?"
-    )
 
 
-def _judge_entropy(subject: Subject) -> Finding:
-    def bonus(trial: Trial) -> np.ndarray:
-        alone = subject.gradient(trial.without_rewards())
-        if np.isfinite(alone).all():
-            return alone
-        return subject.gradient(trial) - subject.gradient(trial, entropy_coef=0.0)
-
-    def note(text: str) -> Finding:
-        return Finding("note", "entropy", text)
-
-    def entropy_slope(p: np.ndarray) -> np.ndarray:
-        return np.log((1 - p) / p) * p * (1 - p)
-
-    start = Trial.on_policy(ordinary_rewards())
-    moved = start.at_ratio(np.random.default_rng(0).uniform(0.6, 1.6, start.old.shape))
-    p, at_start, later = start.new, bonus(start), bonus(moved)
-    if abs(at_start).max() < 1e-6 * abs(subject.gradient(start)).max():
-        if subject.does_own_credit:
-            return note("There is no entropy term, so nothing keeps the policy exploring.")
-        return note("It has no entropy term of its own; --regulariser adds one in training.")
-    fit = cosine(at_start, entropy_slope(p))
-    if fit > 0.999 and cosine(later, entropy_slope(moved.new)) > 0.999:
-        return Finding("ok", "entropy", "The bonus is the policy's entropy.")
-    if fit > 0.999:
-        return note("The bonus is approximate, like the course's: right at the old policy only.")
-    one_sided = cosine(at_start, -(np.log(p) + 1) * p * (1 - p))
-    if min(fit, one_sided) < -0.999:
-        text = "The entropy term has the wrong sign: it makes the policy surer, not less so."
-        return Finding(departure(subject.expect, "entropy"), "entropy", text)
-    if one_sided > 0.999:
-        return note("The bonus is -p log p of the taken action only, which is not the entropy.")
-    return note("There is a bonus, but it is not the policy's entropy.")
+def _allow_for_other_names(findings: list[Finding], function: Function) -> list[Finding]:
+    """A missing epsilon or discount is no fault if it may be there under a name of its own."""
+    ours = {*INPUTS, *CREDIT_INPUTS, "beta", *function.bound.keywords}
+    missing = [finding for finding in findings if finding.text.startswith(NO_ARGUMENT)]
+    for finding in missing:
+        # A clip range is a small number, and a discount is a number near 1.
+        low, high = (0.05, 0.5) if finding.topic == "epsilon" else (0.8, 1.0)
+        for name, parameter in function.parameters.items():
+            default = parameter.default
+            if name in ours or not isinstance(default, float) or not low <= default <= high:
+                continue
+            findings = [other for other in findings if other != finding]
+            if all(other.level != "wrong" for other in findings):
+                raise CannotJudge(
+                    f"we found nothing wrong, but cannot set its {finding.topic}. If that is what "
+                    f"{name} is, rename it to {finding.topic}."
+                )
+            break
+    return findings
 
 
-def _judge_beta(subject: Subject) -> Iterator[Finding]:
-    trial = Trial.on_policy(ordinary_rewards())
-    uses = not np.array_equal(subject.gradient(trial, 0.0), subject.gradient(trial, 1.0))
-    yield from judge_use(subject.expect, "beta", subject.takes("entropy_coef"), uses)
+def _doubts(
+    faults: list[Finding],
+    cause: BaseException | None,
+    tested: CreditUnderTest | FunctionUnderTest,
+    code: UserCode,
+    is_steady: bool,
+) -> Iterator[str]:
+    """The reasons why these faults may be our doing. `cause` is the error that it raised."""
+    fault = faults[0]
+    if isinstance(cause, NameError):
+        if cause.name in code.gaps.missing:
+            yield faults[-1].text
+        return  # any other undefined name would be undefined for the student too
+    if isinstance(tested, FunctionUnderTest):
+        yield from _doubts_about_inputs(fault, tested.surrogate, code)
+    if cause:
+        yield from _doubts_about_error(faults[-1].text, cause, code)
+    for name, reason in code.gaps.stale_values.items():
+        if name != "device":  # we set that one on purpose
+            yield f"it fails the checks, but we may have given {name} the wrong value: {reason}."
+    if not is_steady and fault.topic != RUNNING:
+        yield (
+            "it leaves out samples, or gives another gradient each time that it is called, in a "
+            "way that our checks cannot follow."
+        )
 
 
-def _judge_saturation(subject: Subject) -> Finding:
-    trial = Trial.on_policy(ordinary_rewards())
-    certain = np.ones_like(trial.new)
-    turned = replace(trial, new=np.where(trial.went_right, 1.0, 0.0))
-    trials = (replace(trial, new=certain, old=certain), turned, replace(turned, new=1 - turned.new))
-    if all(np.isfinite(subject.gradient(case)).all() for case in trials):
-        return Finding("ok", "saturation", "It stays finite when a probability reaches 0 or 1.")
-    text = "It gives NaN when a probability reaches 0 or 1. What is the logarithm of 0?"
-    return Finding("note", "saturation", text)
+def _doubts_about_error(text: str, error: BaseException, code: UserCode) -> Iterator[str]:
+    owner = error.obj if isinstance(error, AttributeError) else None
+    if isinstance(error, ImportError | OSError):
+        yield f"it needs a package or a file that is not here: {text}"
+    if _NEEDS_A_GPU.search(str(error)):
+        yield f"it needs a GPU, and we check on the CPU: {text}"
+    if isinstance(owner, ModuleType) or _NEEDS_OLD_LIBRARY.search(str(error)):
+        yield f"it may have been written for another version of a module: {text}"
+    if isinstance(owner, LookupPolicy):
+        yield f"it needs a network of its own, since it uses policy.{getattr(error, 'name', '')}."
+    if _ABOUT_SIZES.search(str(error)) and _has_fixed_sizes(code):
+        yield (
+            f"it seems to need a rollout of a fixed size, and ours has {STEPS} steps and {ENVS} "
+            f"envs: {text}"
+        )
+
+
+def _has_fixed_sizes(code: UserCode) -> bool:
+    """Whether it uses a number, such as 320 or a global `tmax`, that may be a rollout's size."""
+    needed, names = code.script.needed_by({code.name})
+    numbers = [code.namespace.get(name) for name in names]
+    for node in ast.walk(ast.Module([statement.node for statement in needed], [])):
+        if isinstance(node, ast.Constant):
+            numbers.append(node.value)
+    sizes = {number for number in numbers if type(number) is int and number > 5}
+    return bool(sizes - {10, 80, 255})  # these have other uses: powers, screens and colours
+
+
+def _doubts_about_inputs(fault: Finding, surrogate: Surrogate, code: UserCode) -> Iterator[str]:
+    """Signs that a function of five parameters expects something else than the course gives it."""
+    if not isinstance(surrogate, StudentSurrogate):
+        return
+    names = list(surrogate.function.parameters)[1:5]
+    patterns = COURSE_PARAMETERS.values()
+    understood = [bool(p.search(name)) for p, name in zip(patterns, names, strict=False)]
+    fails_on_inputs = fault.topic in _INPUT_TOPICS
+    if (fails_on_inputs and not all(understood)) or (
+        fault.topic == "credit" and not understood[-1]
+    ):
+        yield (
+            f"we do not understand the parameters of {code.name}. The course's are policy, "
+            f"{', '.join(COURSE_PARAMETERS)}, in that order. A surrogate may instead ask for "
+            f"{', '.join(INPUTS)}, and a credit function for {', '.join(CREDIT_INPUTS)}."
+        )
+    if not fails_on_inputs:
+        return
+    functions = functions_in(code.path)
+    if code.name in functions and trains(functions[code.name]):
+        yield "it takes a step of training itself. We can only judge the objective that it uses."
+    if _has_another_kind_of_network(code):
+        yield (
+            "it fails with a policy that gives the probability of RIGHT, as the course's does, but "
+            f"the network in {code.path.name} seems to give something else."
+        )
+    for name in functions:
+        if re.search(r"(?i)collect|(get|run|sample|gather)_?(rollout|traject)", name):
+            yield (
+                "it fails on rollouts like the course's, but it may be written for those of its "
+                f"own {name}."
+            )
+    for name, ours in (("RIGHT", RIGHT), ("LEFT", LEFT)):
+        theirs = code.namespace.get(name)
+        if isinstance(theirs, int) and theirs not in (RIGHT, LEFT):
+            yield f"its {name} is action {theirs}, but in the course's rollouts it is {ours}."
+
+
+def _has_another_kind_of_network(code: UserCode) -> bool:
+    """Whether the submission defines networks, of which none returns just a sigmoid."""
+    networks = []
+    for statement in code.script.statements:
+        if isinstance(statement.node, ast.ClassDef):
+            for method in statement.node.body:
+                if isinstance(method, ast.FunctionDef) and method.name == "forward":
+                    has_sigmoid = "sigmoid" in ast.unparse(statement.node).lower()
+                    returns = [node for node in ast.walk(method) if isinstance(node, ast.Return)]
+                    returns_pair = any(isinstance(node.value, ast.Tuple) for node in returns)
+                    networks.append(has_sigmoid and not returns_pair)
+    return bool(networks) and not any(networks)

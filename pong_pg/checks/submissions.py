@@ -1,136 +1,321 @@
-"""Finds the functions to check in files and folders, without running any of them."""
+"""Finds the functions to check in files, folders and zips, without running any of them.
+
+Every student gets at least one `Submission`: a function to check, or the reason why there is none.
+"""
 
 import ast
+import logging
 import re
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from pong_pg.checks.findings import requires
+from pong_pg.checks.handins import (
+    MAX_DATA_BYTES,
+    ClassReader,
+    HandIn,
+    files_in,
+    is_code,
+    is_container,
+    require_small,
+)
 from pong_pg.maths import advantages, objectives
 from pong_pg.support.errors import InputError
-from pong_pg.support.files import files_under, write_tree
-from pong_pg.usercode.copies import by_place
+from pong_pg.support.files import write_tree
+from pong_pg.usercode.copies import by_place, without_outputs
 from pong_pg.usercode.references import (
     defined_in_text,
     functions_in,
     local_modules,
+    parameters_with_defaults,
     split_reference,
     statements_in,
     unreadable_cells,
 )
 
-MAX_FILES, MAX_DATA_BYTES = 2000, 64 * 2**20
-SUFFIXES = (".py", ".ipynb")
-NOT_SUBMITTED = {"pong_utils.py", "parallelEnv.py", "__init__.py", "__MACOSX", "site-packages"}
-_SAYS_IT_CLIPS = re.compile("(?i)(?<!un)(?<!no)(?<!no_)clip|ppo")
-_COURSE_PARAMETERS = ("prob|old", "state|obs|frame", "act", "rew")
+# The course's parameters after `policy`, in order, and the names that students give them.
+COURSE_PARAMETERS = {
+    "old_probs": re.compile(r"(?i)^(?!.*log).*(prob|old|^pi?s?$)"),
+    "states": re.compile(r"(?i)state|obs|frame|screen|^s$"),
+    "actions": re.compile(r"(?i)act|^a$"),
+    "rewards": re.compile(r"(?i)^(?!.*(future|disc|norm|go)).*(rew|^rs?$)"),
+}
+# What a function looks like, from the least to the most likely to be the one that is meant.
+_OTHER, _CREDIT, _CALLED_SURROGATE, _OUR_SIGNATURE, _COURSE_SIGNATURE = range(5)
 
 
-class Submission(NamedTuple):
-    """`name` is one of ours, FILE:NAME, or a file in which `error` says what is amiss."""
+@dataclass(frozen=True)
+class Submission:
+    """One row of the table of marks."""
 
     name: str
+    """What the row is called: a function of ours, FILE:NAME, or the file or folder at fault."""
+    reference: str = ""
+    """The function to load. It differs from `name` for a file that came out of a zip."""
     error: str | None = None
+    """Why there is no function to check."""
+    student: str | None = None
 
 
-def submissions(text: str, expect: str | None) -> list[Submission]:
-    """From a name, FILE:NAME, a file, a folder, or FOLDER:NAME."""
-    path, (start, _, function) = Path(text).expanduser(), text.rpartition(":")
-    if start and function.isidentifier() and Path(start).expanduser().is_dir():
-        return list(_in_folder(Path(start).expanduser(), expect, function))
-    if path.is_dir() and text not in (*objectives.OBJECTIVES, *advantages.CREDITS):
-        return list(_in_folder(path, expect, ""))
-    return list(_in_file(path, expect)) if path.suffix.lower() in SUFFIXES else [Submission(text)]
+class SubmissionFinder:
+    """`expect` is the exercise, if any. Zips are unpacked into `scratch`, a temporary folder."""
+
+    def __init__(self, expect: str | None, scratch: Path) -> None:
+        self.expect = expect
+        self._reader = ClassReader(scratch)
+
+    def find(self, text: str) -> list[Submission]:
+        """`text` is a name of ours, FILE:NAME, a file, a folder or zip, or FOLDER:NAME."""
+        if text in objectives.OBJECTIVES or text in advantages.CREDITS:
+            return [Submission(text, text)]
+        path = Path(text).expanduser()
+        start, _, function = text.rpartition(":")
+        if start and function.isidentifier() and is_container(Path(start).expanduser()):
+            return self._in_class(Path(start).expanduser(), function)
+        if is_container(path):
+            return self._in_class(path, "")
+        if is_code(path):
+            return self._in_hand_in(HandIn(str(path), {path: str(path)}), [path], "")
+        file = Path(start).expanduser()
+        if start and file.is_file():
+            try:
+                require_small(file)
+            except InputError as error:
+                return [Submission(text, error=str(error))]
+        return [Submission(text, text)]
+
+    def _in_class(self, given: Path, function: str) -> list[Submission]:
+        hand_ins = self._reader.hand_ins(given)
+        helpers: set[Path] = set()
+        for hand_in in hand_ins:
+            if not hand_in.errors:
+                helpers |= _helpers_among(hand_in.code, function)
+        submissions, passed_over = [], []
+        for hand_in in hand_ins:
+            own = [file for file in hand_in.files if file.resolve() not in helpers]
+            if hand_in.files and not own and not hand_in.errors:
+                passed_over.append(hand_in.name)
+                continue
+            found = self._in_hand_in(
+                hand_in, [file for file in hand_in.code if file in own], function
+            )
+            submissions += [replace(one, student=hand_in.name) for one in found]
+        if passed_over:
+            names = ", ".join(repr(name) for name in passed_over)
+            logging.getLogger(__name__).info("Taken for helpers, and not for students: %s.", names)
+        if not submissions:
+            raise InputError(f"{given} holds no .py or .ipynb file. Check the path.")
+        return submissions
+
+    def _in_hand_in(self, hand_in: HandIn, code: list[Path], function: str) -> list[Submission]:
+        """The rows for one student, from these files of theirs. There is always at least one."""
+        rows = [Submission(name, error=error) for name, error in hand_in.errors.items()]
+        fits: dict[Submission, int] = {}
+        for file in code:
+            label = hand_in.files[file]
+            try:
+                if function:
+                    names = {function: 0} if function in _readable_functions(file) else {}
+                else:
+                    place = Path(label).relative_to(Path(hand_in.name).parent)
+                    names = _functions_meant(file, place, self.expect)
+            except InputError as error:
+                rows.append(Submission(label, error=str(error).replace(str(file), label)))
+                continue
+            for name, fit in names.items():
+                fits[Submission(f"{label}:{name}", f"{file}:{name}")] = fit
+        # If some functions are plainly for this exercise, the others are not.
+        lowest = 1 if any(fit > 0 for fit in fits.values()) else 0
+        rows += [one for one, fit in fits.items() if fit >= lowest]
+        if rows:
+            return sorted(rows, key=lambda one: one.name.rpartition(":")[0] or one.name)
+        if fits:
+            names_found = ", ".join(Path(one.name).name for one in fits)
+            error = (
+                f"{names_found} seems to be for the other exercise. If it is not, check it by "
+                "name, as FILE:NAME."
+            )
+        elif code:
+            wanted = f"function {function}" if function else "surrogate or credit function"
+            error = (
+                f"{_listed(code)} defines no {wanted} at its top level. If it does, check that by "
+                "name, as FILE:NAME."
+            )
+        elif any(file.name == "pong_utils.py" for file in hand_in.files):
+            error = (
+                "its only code is the course's pong_utils.py, which comes with the solutions. If "
+                "the student's work is in there, check it by name, as FILE:NAME."
+            )
+        elif hand_in.files:
+            found = _listed(list(hand_in.files))
+            error = f"we read .py, .ipynb and .zip files, but found only {found}."
+        else:
+            error = "it holds no files."
+        return [Submission(hand_in.name, error=error)]
 
 
-def _in_folder(folder: Path, expect: str | None, function: str) -> Iterator[Submission]:
-    files = []
-    for file in folder.rglob("*"):
-        parts = file.relative_to(folder).parts
-        unwanted = any(part.startswith(".") or part in NOT_SUBMITTED for part in parts)
-        files += [file] * (file.suffix.lower() in SUFFIXES and not unwanted and file.is_file())
-        if len(files) > MAX_FILES:
-            raise InputError(f"{folder} holds over {MAX_FILES:,} files of code. Name a part of it.")
-    if not files:
-        raise InputError(f"{folder} holds no .py or .ipynb file. Check the path.")
-    # Where one file imports another, the one with less likely functions only serves the other.
-    ranks, serving = {file.resolve(): _rank_of(file, function) for file in files}, set()
-    for file in ranks:
-        for used in {path.resolve() for path in local_modules(file).values()} & ranks.keys():
-            if ranks[file] != ranks[used]:
-                serving.add(min(file, used, key=ranks.__getitem__))
-    for file in sorted(files):
-        if file.resolve() not in serving:
-            yield from [Submission(f"{file}:{function}")] if function else _in_file(file, expect)
+def _listed(files: list[Path]) -> str:
+    more = f" and {len(files) - 3} more" if len(files) > 3 else ""
+    return ", ".join(file.name for file in files[:3]) + more
 
 
-def _in_file(path: Path, expect: str | None) -> list[Submission]:
-    try:
-        functions = functions_in(path)
-        ranks = {name: _rank(node, expect) for name, node in functions.items()}
-        best = max(ranks.values(), default=0)
-        for name in defined_in_text("\n".join(unreadable_cells(path).values())) - functions.keys():
-            if best < 2 or re.search("(?i)surrogate|clip|ppo|reinforce", name):
-                raise InputError(f"the cell of {path.name} that defines {name} has a syntax error.")
-        if not best:
-            cause = f"{path.name} defines no surrogate or credit function at its top level"
-            raise InputError(f"{cause}. If it does, name it as FILE:NAME.")
-    except InputError as error:
-        return [Submission(str(path), str(error))]
-    names = [name for name in functions if ranks[name] == best]
-    if expect:  # one notebook often holds both exercises
-        clips = requires(expect, "clip")
-        names = [name for name in names if bool(_SAYS_IT_CLIPS.search(name)) == clips] or names
-    helpers = {call for name in names for call in _called_by(functions[name]) - {name}}
-    return [Submission(f"{path}:{n}") for n in [n for n in names if n not in helpers] or names]
+def _helpers_among(code: list[Path], function: str) -> set[Path]:
+    """The files that only serve a submission: modules, data, and scripts that import it."""
+
+    def rank(file: Path) -> int:
+        try:
+            require_small(file)
+            functions = functions_in(file)
+        except InputError:
+            return _COURSE_SIGNATURE + 1  # whatever imports it, its own error is worth a row
+        if function:
+            return int(function in functions)
+        return max((_kind_of(node, None) for node in functions.values()), default=_OTHER)
+
+    helpers = set()
+    for file in code:
+        try:
+            imported = local_modules(file).values()
+            data = _data_named_in(file, file.parent).values()
+        except (InputError, OSError):
+            continue  # the file's own row will say what is wrong with it
+        helpers |= {path.resolve() for path in data if not is_code(path)}
+        for module in imported:
+            if module.name == "__init__.py" or rank(module) < rank(file):
+                helpers.add(module.resolve())
+            elif rank(module) > rank(file) and module in code:
+                helpers.add(file.resolve())
+    return helpers
 
 
-def _rank_of(path: Path, function: str) -> int:
-    try:
-        functions = functions_in(path)
-    except InputError:
-        return 4  # whatever imports it, its own error is worth a row
-    return function in functions if function else max(map(_rank, functions.values()), default=0)
+def _readable_functions(file: Path) -> set[str]:
+    """The functions that it defines, or would define but for a syntax error."""
+    return functions_in(file).keys() | defined_in_text("\n".join(unreadable_cells(file).values()))
 
 
-def _rank(function: ast.FunctionDef, expect: str | None = None) -> int:
-    """3 for the course's signature, 2 for a surrogate, 1 for a credit function, and else 0."""
-    if _called_by(function) & {".backward", ".step"}:  # it trains
-        return 0
+def _functions_meant(file: Path, place: Path, expect: str | None) -> dict[str, int]:
+    """The file's likeliest functions, and how well each fits the exercise. Under 0 is the other."""
+    require_small(file)
+    functions = functions_in(file)
+    kinds = {name: _kind_of(node, expect) for name, node in functions.items()}
+    best = max(kinds.values(), default=_OTHER)
+    names = [name for name, kind in kinds.items() if kind == best != _OTHER]
+    # A function in a cell with a syntax error is listed too, and loading it will say so.
+    for name in sorted(_readable_functions(file) - functions.keys()):
+        if _words(name) & {"surrogate", "clip", "clipped", "ppo", "reinforce"} or not best:
+            names.append(name)
+    fits = dict.fromkeys(names, 0)
+    if expect:
+        has_clipped = any(_leaning(name) > 0 for name in names)
+        for name in names:
+            # Its name counts for most, then its file's name, and then its parameters.
+            towards_ppo = 4 * _leaning(name) + 3 * _leaning(str(place))
+            if name in functions and _takes_a_clip_range(functions[name]):
+                towards_ppo += 2
+            if name == "surrogate":  # this is the course's name for REINFORCE's
+                towards_ppo -= 6 if has_clipped else 2
+            fits[name] = towards_ppo if expect == "ppo" else -towards_ppo
+        lowest = 1 if max(fits.values(), default=0) > 0 else max(fits.values(), default=0)
+        if any(_leaning(name) and fit > 0 for name, fit in fits.items()):
+            fits = {name: fit for name, fit in fits.items() if _leaning(name)}
+        fits = {name: fit for name, fit in fits.items() if fit >= lowest}
+    # A function that another one calls is only its helper, unless its name says otherwise.
+    helpers = set()
+    for name in fits.keys() & functions.keys():
+        for called in _called_by(functions[name]) - {name}:
+            if "surrogate" in name or "surrogate" not in called:
+                helpers.add(called)
+            elif called in fits:
+                helpers.add(name)
+    return {name: fit for name, fit in fits.items() if name not in helpers} or fits
+
+
+def _words(text: str) -> set[str]:
+    """The words of a name in any style: pong-PPO, clippedSurrogate or clipped_surrogate."""
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)}
+
+
+def _leaning(name: str) -> int:
+    """1 if a name says PPO, -1 if it says REINFORCE, and 0 if it says neither or both."""
+    words = _words(name)
+    clips = bool(words & {"clip", "clipped", "clipping"})
+    if words & {"unclipped", "noclip"} or (clips and words & {"no", "non", "not", "without"}):
+        return -1
+    return int(clips or "ppo" in words) - int(bool(words & {"reinforce", "vanilla", "vpg"}))
+
+
+def _takes_a_clip_range(function: ast.FunctionDef) -> bool:
+    for parameter, default in parameters_with_defaults(function):
+        value = getattr(default, "value", None)
+        is_tiny = isinstance(value, float) and value < 1e-3  # as in log(p + eps)
+        if re.search("(?i)eps|clip", parameter.arg) and not is_tiny:
+            return True
+    return False
+
+
+def _kind_of(function: ast.FunctionDef, expect: str | None) -> int:
+    if trains(function):
+        return _OTHER
     names = [argument.arg for argument in function.args.posonlyargs + function.args.args]
-    like_the_courses = sum(map(bool, map(re.search, _COURSE_PARAMETERS, names[1:]))) >= 3
+    required = set(names[: len(names) - len(function.args.defaults)])
+    is_called_surrogate = "surrogate" in _words(function.name)
     if len(names) >= 5 and names[0] not in (*objectives.INPUTS, *advantages.CREDIT_INPUTS):
-        return 3 * (like_the_courses or "surrogate" in function.name.lower())
-    needed = set(names[: len(names) - len(function.args.defaults)])
-    if "advantage" in needed and needed <= set(objectives.INPUTS):
-        return 2
+        matches = [any(map(pattern.search, names)) for pattern in COURSE_PARAMETERS.values()]
+        returns = any(isinstance(n, ast.Return) and n.value for n in ast.walk(function))
+        if is_called_surrogate or (sum(matches) >= 3 and (returns or _leaning(function.name))):
+            return _COURSE_SIGNATURE
+    if "advantage" in required and required <= set(objectives.INPUTS):
+        return _OUR_SIGNATURE
+    if is_called_surrogate:
+        return _CALLED_SURROGATE
     # In an exercise, a mere sum of rewards is a helper, and must not earn the mark.
-    meant = not expect or bool(needed & {"continues", "values"})
-    return int(meant and "rewards" in needed and needed <= set(advantages.CREDIT_INPUTS))
+    is_helper = expect and not required & {"continues", "values"}
+    if "rewards" in required and required <= set(advantages.CREDIT_INPUTS) and not is_helper:
+        return _CREDIT
+    return _OTHER
+
+
+def trains(function: ast.FunctionDef) -> bool:
+    return bool(_called_by(function) & {".backward", ".step"})
 
 
 def _called_by(function: ast.FunctionDef) -> set[str]:
-    calls = (node.func for node in ast.walk(function) if isinstance(node, ast.Call))
-    return {getattr(call, "id", "") or f".{getattr(call, 'attr', '')}" for call in calls}
+    """The names of the functions that it calls. A method's name has a dot in front."""
+    names = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            names.add(node.func.id)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            names.add(f".{node.func.attr}")
+    return names
 
 
-def copied(reference: str, folder: Path) -> str:
-    """The same function in a copy of its file, its local modules, and the files that they name."""
+def copy_submission(reference: str, folder: Path) -> str:
+    """Copies a function's file, local modules and data into `folder`, and returns its FILE:NAME."""
     path, name = split_reference(reference)
-    files = by_place(local_modules(path)) | {path.name: path}
-    for code in list(files.values()):
-        files = dict(_data_named_in(code, path.parent)) | files
-    write_tree(folder, {place: file.read_bytes() for place, file in files.items()})
+    code = by_place(local_modules(path)) | {path.name: path}
+    contents = {}
+    room = MAX_DATA_BYTES
+    for file in code.values():
+        for place, data in _data_named_in(file, path.parent).items():
+            size = data.stat().st_size
+            if place not in contents and size <= room:
+                contents[place] = data.read_bytes()
+                room -= size
+    write_tree(folder, contents | {place: without_outputs(file) for place, file in code.items()})
     return f"{folder / path.name}:{name}"
 
 
-def _data_named_in(code: Path, folder: Path) -> Iterator[tuple[str, Path]]:
-    """What any string in the code names, beside the submission or else in the working folder."""
-    nodes = (node for statement in statements_in(code) for node in ast.walk(statement.node))
-    for text in (node.value for node in nodes if isinstance(node, ast.Constant)):
+def _data_named_in(code: Path, folder: Path) -> dict[str, Path]:
+    """The files that any string in the code names, in `folder` or else in the working folder."""
+    try:
+        nodes = [statement.node for statement in statements_in(code)]
+    except InputError:
+        return {}  # loading it will say what is wrong
+    files = {}
+    for node in ast.walk(ast.Module(nodes, [])):
+        text = node.value if isinstance(node, ast.Constant) else None
         if isinstance(text, str) and re.fullmatch(r"(?!.*\.\.)(\./)?\w[\w ./-]{0,99}", text):
             named = folder / text if (folder / text).exists() else Path(text)
-            files = files_under(named) if named.is_dir() else {"": named} if named.is_file() else {}
-            if sum(file.stat().st_size for file in files.values()) <= MAX_DATA_BYTES:
-                yield from ((Path(text, place).as_posix(), file) for place, file in files.items())
+            for file in files_in(named):
+                files[Path(text, file.relative_to(named)).as_posix()] = file
+    return files

@@ -43,6 +43,10 @@ def has_course_signature(objective: str) -> bool:
     return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *advantages.CREDIT_INPUTS)
 
 
+def _is_tiny(default: object) -> bool:
+    return isinstance(default, float) and 0 < default < 1e-3
+
+
 class _AsInTheCourse(nn.Module):
     """Our policy as students' code expects it: screens in, P(RIGHT) out."""
 
@@ -131,6 +135,8 @@ class StudentSurrogate(Surrogate):
             variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if name in self.function.bound.keywords or variadic:
                 continue
+            if meanings == ["epsilon"] and _is_tiny(parameter.default):
+                continue  # an `eps=1e-8` guards a division, and is no clip range
             if meanings and not isinstance(parameter.default, bool):
                 self.settable.setdefault(meanings[0], name)
             elif parameter.default is parameter.empty:

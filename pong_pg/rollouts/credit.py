@@ -8,6 +8,7 @@ from collections.abc import Collection
 from functools import cached_property
 from types import FunctionType
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,7 +77,10 @@ class Credit(CreditOptions):
         }
         with self.function.running():
             inputs = {name: available[name] for name in self.function.inputs(CREDIT_INPUTS)}
-            advantages = torch.as_tensor(self.function.bound(**inputs)).to(rewards)
+            result = self.function.bound(**inputs)
+            if isinstance(result, np.ndarray):
+                result = result.copy()  # torch refuses an array that was reversed with [::-1]
+            advantages = torch.as_tensor(result).to(rewards)
         if advantages.shape != rewards.shape:
             shapes = f"{tuple(rewards.shape)}, not {tuple(advantages.shape)}"
             raise RunError(f"{self.function.name} must return advantages (T, N): {shapes}.")

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pong_pg.checks.clipping import slopes
-from pong_pg.checks.subject import Subject
+from pong_pg.checks.gradients import FunctionUnderTest
 from pong_pg.games.episode import EpisodeId
 from pong_pg.maths.distributions import Categorical
 from pong_pg.playing.policy_file import load_policy
@@ -30,17 +29,17 @@ def objective_shape(settings: dict[str, Any], run_users_code: bool) -> np.ndarra
         return None
     own = {name: settings[name] for name in ("surrogate_options", "negate", "kl_weight")}
     try:
-        subject = Subject(settings["objective"], **own)
-        subject.surrogate.progress = 0.0
-        subject.surrogate.epsilon, subject.surrogate.entropy_coef = settings["clip"], 0.0
-        if subject.does_own_credit:
+        function = FunctionUnderTest(settings["objective"], **own)
+        function.surrogate.progress = 0.0
+        function.surrogate.epsilon, function.surrogate.entropy_coef = settings["clip"], 0.0
+        if function.does_own_credit:
             parts = np.array_split(RATIOS, 12)
             table = np.hstack(
-                [slopes(subject, part.tolist(), 0, settings["clip"]) for part in parts]
+                [function.slopes(part.tolist(), 0, settings["clip"]) for part in parts]
             )
             table = np.nan_to_num(table) * [[1], [-1]]
         else:
-            table = np.array([_slopes(subject, advantage) for advantage in (1.0, -1.0)])
+            table = np.array([_slopes(function, advantage) for advantage in (1.0, -1.0)])
     except (InputError, RunError):
         return None
     steps = (table[:, 1:] + table[:, :-1]) / 2 * np.diff(RATIOS)
@@ -48,13 +47,13 @@ def objective_shape(settings: dict[str, Any], run_users_code: bool) -> np.ndarra
     return values - values[:, [len(RATIOS) // 2]]
 
 
-def _slopes(subject: Subject, advantage: float) -> np.ndarray:
+def _slopes(function: FunctionUnderTest, advantage: float) -> np.ndarray:
     """By the ratio. They are what an update follows, even where a term has no gradient."""
     ratios = torch.tensor(RATIOS, dtype=torch.float32, requires_grad=True)
     taken, same = OLD_PROBABILITY * ratios, torch.ones(len(RATIOS))
     new, old = (torch.stack([p, 1 - p], 1).log() for p in (taken, OLD_PROBABILITY * same))
     batch = Batch(new, (0 * same).long(), old, old[:, 0], *[advantage * same] * 3)
-    total = subject.surrogate(Categorical(new), batch) * len(RATIOS)
+    total = function.surrogate(Categorical(new), batch) * len(RATIOS)
     return torch.autograd.grad(total, ratios)[0].numpy()
 
 

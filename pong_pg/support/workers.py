@@ -55,7 +55,11 @@ class WorkerHung(WorkerError):
     """A worker showed no progress for too long, so it was ended."""
 
 
-class WorkerKilled(WorkerError, MachineError):
+class WorkerDied(WorkerError):
+    """A worker's process ended in the middle of a call."""
+
+
+class WorkerKilled(WorkerDied, MachineError):
     """Something outside ended a worker, as the system does when memory runs out."""
 
 
@@ -63,7 +67,7 @@ def _death_error(status: int | None) -> WorkerError:
     message = f"a worker died (exit status {status})"
     if status in (-9, -15, -1):  # SIGKILL, SIGTERM and SIGHUP
         return WorkerKilled(message)
-    return WorkerError(message)
+    return WorkerDied(message)
 
 
 def _picklable(error: BaseException) -> Exception:

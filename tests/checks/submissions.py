@@ -97,10 +97,8 @@ WRONG = {
     "always_right.py": (edited("r = new / old", "r = p / old"), "action"),
     "upside_down.py": (edited("r = new / old", "r = old / new"), "A > 0, r below"),
     "raises.py": (edited("r = new / old", "r = new / missing"), "running it"),
-    "hangs.py": (
-        OURS + "from pong_pg.support.heartbeat import beat\nwhile True: beat()",
-        "running it",
-    ),
+    "hangs.py": (edited("    return", "    while True: pass\n    return", OURS), "running it"),
+    "quits.py": (edited("    return", "    raise SystemExit\n    return", OURS), "running it"),
     "exits.py": (
         "import os\n" + edited("    r = new", "    os._exit(0)\n    r = new"),
         "running it",

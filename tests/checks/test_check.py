@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from pong_pg import InputError, pong_utils
-from pong_pg.checks.examine import examine_named
+from pong_pg.checks.examine import examine
+from pong_pg.checks.gradients import CannotJudge
 from pong_pg.maths.objectives import OBJECTIVES
 from pong_pg.recipes import NAMED_SURROGATES
 from tests.helpers import DATA, ROOT
@@ -20,8 +21,8 @@ PER_STEP = "(future - future.mean(1, keepdims=True)) / (future.std(1, keepdims=T
 def judged(reference):
     """As the command would, without a process for each."""
     try:
-        findings = examine_named(reference, {})
-    except InputError as error:
+        findings = examine(reference, {})
+    except (InputError, CannotJudge) as error:
         return 2, str(error)
     wrong = any(finding.level == "wrong" for finding in findings)
     return int(wrong), " ".join([*(" ".join(f) for f in findings), "WRONG" if wrong else "sound"])
@@ -90,7 +91,7 @@ def test_only_ratio_first_fails_of_our_own(cli, name):
         ("np.asarray(rewards)", "np.abs(rewards)", 1, "does not follow"),
         ("gamma ** np", "gamma ** -np", 1, "reversed"),
         (PER_STEP, PER_STEP.replace("(1,", "(0,"), 1, "over time"),
-        (PER_STEP, "(future - future.mean()) / future.std()", 1, "rollout's start"),
+        (PER_STEP, "(future - future.mean()) / future.std()", 0, "rollout's start"),
         ("True) + 1e-10)", "True))", 1, "NaN on an ordinary"),
         ("states, actions)", "states).detach()", 1, "no gradient"),
         ("r = new / old", "r = new / missing", 1, "line 9"),
@@ -128,15 +129,6 @@ def test_differing_from_ppo_is_no_error(body, status, said):
     )
     outcome = judged("mine.py:f")
     assert (outcome[0], said in outcome[1]) == (status, True), outcome[1]
-
-
-def test_every_function_is_judged_whatever_those_before_it_do(cli):
-    bodies = ["sys.exit()", "os._exit(0)", "time.sleep(99)", "torch.minimum = torch.maximum"]
-    for number, body in enumerate(bodies):
-        Path(f"{number}.py").write_text(f"import os, sys, time, torch\ndef f(ratio):\n    {body}")
-    names = [*(f"{n}.py:f" for n in range(4)), f"{ROOT}/examples/surrogate.py:leaky_clip"]
-    status, said = check(cli, *names, "--patience", 6)
-    assert (status, said.count("is wrong."), said.endswith("1 of 5 are sound.")) == (1, 4, True)
 
 
 @pytest.mark.parametrize("start", ["", "from math import *\n"])

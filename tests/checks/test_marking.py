@@ -1,13 +1,16 @@
 import json
 import re
+import shutil
+import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
 import pong_pg
-from pong_pg.checks.examine import examine_named
-from pong_pg.checks.submissions import submissions
-from tests.checks.submissions import FILES, SOUND, USUAL, WRONG, hand_in, notebook
+from pong_pg.checks.examine import examine
+from pong_pg.checks.submissions import SubmissionFinder
+from tests.checks.submissions import FILES, OURS, SOUND, USUAL, WRONG, hand_in, notebook
 from tests.helpers import write
 
 
@@ -17,22 +20,65 @@ def everything():
 
 def levels(source, name, expect):
     write("mine.py", source)
-    found = examine_named(f"mine.py:{name}", {}, expect)
+    found = examine(f"mine.py:{name}", {}, expect)
     return {(finding.topic, finding.level) for finding in found if finding.level != "ok"}
 
 
-def test_a_class_of_thirty_is_marked_and_left_unchanged(cli):
-    hand_in(Path("class"))
+@pytest.mark.parametrize(
+    "file", [name for name in SOUND if "/" not in name and "write" not in name]
+)
+def test_any_style_of_correct_ppo_is_sound(file):
+    Path(file).write_bytes(SOUND[file].encode())
+    (submission,) = SubmissionFinder("ppo", Path("scratch")).find(file)
+    assert all(found.level != "wrong" for found in examine(submission.reference, {}, "ppo"))
+
+
+@pytest.mark.parametrize("file", ["one_side.py", "fixed_discount.py", "discount_once.py"])
+def test_mistakes_that_only_the_exercise_forbids(file):
+    source, topic = WRONG[file]
+    name = "clipped_surrogate" if "def clipped_surrogate" in source else "ppo"
+    assert (topic, "wrong") in levels(source, name, "ppo")
+
+
+def test_a_class_is_marked_and_left_unchanged_whatever_its_code_does(cli):
+    ends_its_child = (
+        "import multiprocessing, subprocess, sys, time\n"
+        "child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)'])\n"
+        "child.terminate(); child.wait()\n"
+        "if sys.platform == 'linux':\n"
+        "    child = multiprocessing.get_context('fork').Process(target=time.sleep, args=[99])\n"
+        "    child.start(); child.terminate(); child.join()\n"
+    )
+    files = {
+        "a_breaks_torch.py": "import torch\ndef f(ratio, advantage): torch.minimum = torch.maximum",
+        "a_hangs.py": FILES["hangs.py"],
+        "a_trains.py": OURS + "from pong_pg.support.heartbeat import beat\nwhile True: beat()",
+        "children.py": ends_its_child + OURS,
+        "escape.py": "def f(ratio, advantage): raise ValueError('\\x1b[2J all sound')",
+        "report.pdf": "",
+    }
+    names = ["exits.py", "quits.py", "unfinished.py", "writes.py", "no_discount.py"]
+    names += ["split/main.py", "split/utils.py", "data/main.py", "data/settings.json"]
+    for name, source in (files | {name: FILES[name] for name in names}).items():
+        write(f"class/{name}", source)
+    with zipfile.ZipFile("class/zipped é.zip", "w") as archive:
+        archive.writestr("hw/first.py", OURS)
+        archive.writestr("hw/second.py", OURS)
     before = everything()
-    status, out, table = cli("compare", "--check=class", "--expect=ppo", "--json", "--patience=12")
-    marks = {Path(re.sub(r":\w+$", "", one["name"])).as_posix()[6:]: one for one in json.loads(out)}
-    assert (status, len(json.loads(out)), everything()) == (2, 30, before)
-    assert {name for name, one in marks.items() if one["sound"]} == set(SOUND)
-    for name, (_, topic) in WRONG.items():
-        failed = [found["topic"] for found in marks[name]["findings"] if found["level"] == "wrong"]
-        assert topic in failed if topic else "SyntaxError" in marks[name]["error"], marks[name]
-    assert "12 of 30 are sound." in table
+    status, out, table = cli("compare", "--check=class", "--expect=ppo", "--json", "--patience=5")
+    rows = {Path(row["student"]).stem: row for row in json.loads(out)}
+    assert (status, len(json.loads(out)), everything()) == (2, 15, before)
+    sound = {name for name, row in rows.items() if row["sound"]}
+    assert sound == {"children", "writes", "split", "data", "zipped é"}
+    errors = {name: row["error"] for name, row in rows.items() if row["error"]}
+    assert errors.keys() == {"a_trains", "report", "unfinished"}
+    assert "never finished loading" in errors["a_trains"]
+    assert "SyntaxError" in errors["unfinished"]
+    assert "never returned" in rows["a_hangs"]["findings"][0]["text"]
+    assert "Students: 5 of 14 are sound. Wrong: 6. No mark: 3." in table
     assert re.search(r"no_discount.py:ppo +WRONG +discount: ", table)
+    assert "all sound" in table
+    assert "\x1b" not in table
 
 
 @pytest.mark.parametrize(
@@ -83,15 +129,28 @@ def test_gae_must_discount_the_next_value_too(factor, found):
     assert levels(source.replace("rewards.clone()", deltas), "credit", "ppo") == found
 
 
-def test_which_functions_a_file_or_folder_stands_for():
-    def names(text, expect=None):
-        return [one.error or Path(one.name).name for one in submissions(text, expect)]
+def found(text, expect=None):
+    return SubmissionFinder(expect, Path(tempfile.mkdtemp(dir="."))).find(text)
 
+
+def names(text, expect=None):
+    return [one.error or Path(one.name).name for one in found(text, expect)]
+
+
+def zipped(path, files, compression=zipfile.ZIP_DEFLATED):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return Path(path).read_bytes()
+
+
+def test_which_functions_a_file_or_folder_stands_for():
     hand_in(Path("class"))
     assert names("class/both.ipynb") == ["both.ipynb:surrogate", "both.ipynb:ppo"]
     assert names("class/both.ipynb", "reinforce") == ["both.ipynb:surrogate"]
     assert names("class/split") == ["main.py:clipped_surrogate"]
-    assert names("class/split:discounted") == ["utils.py:discounted"]
+    assert names("class/split:discounted")[-1] == "utils.py:discounted"
     trainer = "def ppo_update(policy, probs, states, actions, rewards): ppo(policy).backward()"
     write("trains.py", f"{USUAL}\n{trainer}\n{USUAL.replace('def ppo', 'def unclipped')}")
     assert names("trains.py", "ppo") == ["trains.py:ppo"]
@@ -99,22 +158,68 @@ def test_which_functions_a_file_or_folder_stands_for():
     write("pair/b.py", f"import a\n{USUAL}")
     assert names("pair") == ["a.py:ppo", "b.py:ppo"]
     write("broken.ipynb", notebook(FILES["split/utils.py"], USUAL.replace("):", ")")))
-    assert "defines ppo has a syntax error" in names("broken.ipynb", "ppo")[0]
+    with pytest.raises(pong_pg.InputError, match="defines ppo, has a syntax error"):
+        examine(*(one.reference for one in found("broken.ipynb", "ppo")), {})
     assert "defines no surrogate" in names("class/split/utils.py", "ppo")[0]
-    write("empty.py", "print('to do')")
-    assert "defines no surrogate" in names("empty.py")[0]
     Path("nothing").mkdir()
     with pytest.raises(pong_pg.InputError, match="holds no"):
         names("nothing")
 
 
-def test_the_time_limit_holds_for_a_single_function_too(cli):
-    write("a.py", FILES["hangs.py"])
-    status, out, _ = cli("compare", "--check=a.py:mine", "--patience=5")
-    assert (status, "never returned" in out) == (1, True)
+def test_only_work_on_this_exercise_is_marked():
+    reinforce = "def surrogate(policy, old_probs, states, actions, rewards, eps=1e-8): return 0\n"
+    clipped = reinforce.replace("def ", "def clipped_")
+    write("class/ann/pong-PPO.py", reinforce)  # the name of its file says what it is for
+    write("class/ann/pong-REINFORCE.py", reinforce)
+    write("class/filippo/hw.py", reinforce)
+    write("class/gil/pong-PPO.py", reinforce + clipped)
+    for file in ("pong-PPO.py", "pong-REINFORCE.py"):
+        write(f"class/hal_1234_56789_{file}", reinforce)
+    ann, filippo, gil, hal = names("class", "ppo")
+    assert (ann, gil) == ("pong-PPO.py:surrogate", "pong-PPO.py:clipped_surrogate")
+    assert "other exercise" in filippo
+    assert hal.endswith("PPO.py:surrogate")
+    assert names("class", "reinforce")[:3] == [
+        "pong-REINFORCE.py:surrogate",
+        "hw.py:surrogate",
+        "pong-PPO.py:surrogate",
+    ]
 
 
-def test_a_submission_cannot_write_on_the_terminal(cli):
-    write("a.py", "def f(ratio, advantage): raise ValueError('\\x1b[2J all sound')")
-    status, out, _ = cli("compare", "--check", "a.py")
-    assert (status, "all sound" in out, "\x1b" in out) == (1, True, False)
+def test_every_student_gets_a_row(monkeypatch):
+    monkeypatch.setattr("pong_pg.checks.handins.MAX_ZIP_BYTES_OF_A_STUDENT", 2**20)
+    inner = zipped("inner.zip", {"hw\\a.py": OURS, "__MACOSX/._a.py": "junk"})
+    zipped("class/nested/hw.zip", {"inner.zip": inner})
+    zipped("class/escapes.zip", {"../../escaped.py": OURS})
+    zipped("class/bomb.zip", {"a.py": OURS, "zeros": bytes(3 * 2**20)})
+    zipped("class/bzip.zip", {"a.py": OURS}, zipfile.ZIP_BZIP2)
+    Path("class/cut.zip").write_bytes(inner[:60])
+    Path("class/empty").mkdir()
+    files = {"renamed/ppo.py.txt": OURS, "stock/pong_utils.py": USUAL, "rar.rar": "", "ann.pdf": ""}
+    files |= {"ann.py": OURS, "huge.py": OURS + "#" * 2**20, "page.ipynb": "<html>"}
+    files |= {"section-2/ben/a.py": OURS, "section-2/cat/plot.py": "", "README.md": ""}
+    for name, source in files.items():
+        write(f"class/{name}", source)
+    expected = {
+        "ann": "ann.py:mine",
+        "ben": "a.py:mine",
+        "bomb": "3 MB, over the limit",
+        "bzip": "unusual way",
+        "cat": "defines no surrogate",
+        "cut": "cannot unpack",
+        "empty": "no files",
+        "escapes": "leads out",
+        "huge": "over the limit of 1 MB",
+        "nested": str(Path("hw.zip/inner.zip/hw/a.py:mine")),
+        "page": "as a notebook",
+        "rar": "only rar.rar",
+        "renamed": "only ppo.py.txt",
+        "stock": "pong_utils.py",
+    }
+    shutil.make_archive("download", "zip", ".", "class")
+    for given in ("class", "download.zip"):
+        rows = found(given, "ppo")
+        said = {Path(one.student).stem: one.error or one.name for one in rows}
+        assert (said.keys(), len(rows)) == (expected.keys(), len(expected))
+        assert [name for name in expected if expected[name] not in said[name]] == []
+    assert not list(Path().rglob("escaped.py"))

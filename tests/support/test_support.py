@@ -54,6 +54,13 @@ def test_a_pool_keeps_its_worker_and_replaces_a_dead_one():
         assert pool.submit(abs, -1).result() == 1
 
 
+def test_slow_imports_do_not_count_against_a_pools_patience(monkeypatch):
+    Path("slow_to_import.py").write_text("import time; time.sleep(1.5)")
+    monkeypatch.syspath_prepend(".")
+    with contextlib.closing(WorkerPool(1, "slow_to_import", patience=0.75)) as pool:
+        assert pool.submit(abs, -1).result() == 1
+
+
 def test_closing_a_pool_ends_its_work_and_its_workers():
     with contextlib.closing(WorkerPool(1)) as pool:
         worker = pool.submit(os.getpid).result()
