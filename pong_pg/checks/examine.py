@@ -10,6 +10,7 @@ import contextlib
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,10 +37,16 @@ from pong_pg.maths.advantages import CREDIT_INPUTS
 from pong_pg.maths.objectives import INPUTS
 from pong_pg.rollouts.credit import NAMES
 from pong_pg.support import heartbeat
-from pong_pg.support.errors import MachineError, RunError
+from pong_pg.support.errors import InputError, MachineError, RunError
 from pong_pg.support.torchstate import one_thread, plain_torch
 from pong_pg.usercode.loading import Function, UserCode
-from pong_pg.usercode.references import functions_in, is_reference, parameters_of
+from pong_pg.usercode.references import (
+    functions_in,
+    is_reference,
+    local_modules,
+    parameters_of,
+    statements_in,
+)
 
 # The time limit is for one call. All the calls together may take this many times as long.
 ALL_CALLS_FACTOR = 20
@@ -50,6 +57,43 @@ _INPUT_TOPICS = (RUNNING, "numbers", "action")
 _NEEDS_A_GPU = re.compile(r"\b(cuda|nvidia|mps|gpu|accelerator)\b", re.IGNORECASE)
 _NEEDS_OLD_LIBRARY = re.compile(r"deprecat|(was|been) removed|no longer", re.IGNORECASE)
 _ABOUT_SIZES = re.compile(r"shape|size|broadcast|index|dimension", re.IGNORECASE)
+
+
+class _Progress:
+    """Tells the parent process that we are getting on, so that it does not end this one."""
+
+    def __init__(self, time_limit: float, loaded: Path) -> None:
+        # Only we report progress, or a script that trains on import would never run out of time.
+        self._listeners = list(heartbeat.listeners)
+        heartbeat.listeners.clear()
+        self._time_limit = time_limit
+        self._loaded = loaded
+        self._deadline = time.monotonic() + ALL_CALLS_FACTOR * time_limit
+        self._cpu_at_report = time.process_time()
+
+    def report(self) -> None:
+        """The function has been loaded, or has returned."""
+        self._loaded.touch()
+        if time.monotonic() > self._deadline:
+            raise CannotJudge("it is too slow for us to finish the checks. Raise --patience.")
+        self._cpu_at_report = time.process_time()
+        self._beat()
+
+    def allow_for_a_busy_machine(self) -> None:
+        """Asks for more time while the function is working, but gets only a little of a core."""
+        while time.monotonic() < self._deadline:
+            start = time.monotonic()
+            cpu_at_start = time.process_time()
+            time.sleep(0.25)
+            cpu = time.process_time()
+            share = (cpu - cpu_at_start) / (time.monotonic() - start)
+            is_starved = 0.005 < share < 0.5  # with less, it is asleep rather than working
+            if is_starved and cpu - self._cpu_at_report < self._time_limit / 2:
+                self._beat()
+
+    def _beat(self) -> None:
+        for listener in self._listeners:
+            listener()
 
 
 def examine_in_worker(
@@ -65,18 +109,8 @@ def examine_in_worker(
     It creates the file `loaded` once the function is loaded, so that a hang or a crash can be
     placed. With a `folder`, it works in that folder, and discards whatever the function prints.
     """
-    # Only we report progress, or a script that trains on import would never run out of time.
-    listeners = list(heartbeat.listeners)
-    heartbeat.listeners.clear()
-    deadline = time.monotonic() + ALL_CALLS_FACTOR * time_limit
-
-    def on_progress() -> None:
-        loaded.touch()
-        if time.monotonic() > deadline:
-            raise CannotJudge("it is too slow for us to finish the checks. Raise --patience.")
-        for listener in listeners:
-            listener()
-
+    progress = _Progress(time_limit, loaded)
+    threading.Thread(target=progress.allow_for_a_busy_machine, daemon=True).start()
     random.seed(0)  # so that a function that uses random numbers gets the same mark each time
     np.random.seed(0)
     torch.default_generator.manual_seed(0)
@@ -87,7 +121,7 @@ def examine_in_worker(
             nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
             stack.enter_context(contextlib.redirect_stdout(nowhere))
             stack.enter_context(contextlib.redirect_stderr(nowhere))
-        return examine(name, settings, expect, on_progress)
+        return examine(name, settings, expect, progress.report)
 
 
 def examine(
@@ -250,7 +284,7 @@ def _doubts_about_inputs(fault: Finding, surrogate: Surrogate, code: UserCode) -
     if _has_another_kind_of_network(code):
         yield (
             "it fails with a policy that gives the probability of RIGHT, as the course's does, but "
-            f"the network in {code.path.name} seems to give something else."
+            "the submission's own network seems to give something else."
         )
     for name in functions:
         if re.search(r"(?i)collect|(get|run|sample|gather)_?(rollout|traject)", name):
@@ -266,13 +300,18 @@ def _doubts_about_inputs(fault: Finding, surrogate: Surrogate, code: UserCode) -
 
 def _has_another_kind_of_network(code: UserCode) -> bool:
     """Whether the submission defines networks, of which none returns just a sigmoid."""
-    networks = []
-    for statement in code.script.statements:
+    statements = list(code.script.statements)
+    for name, file in local_modules(code.path).items():
+        if name != "pong_utils":
+            with contextlib.suppress(InputError):
+                statements += statements_in(file)
+    like_the_courses = []
+    for statement in statements:
         if isinstance(statement.node, ast.ClassDef):
             for method in statement.node.body:
                 if isinstance(method, ast.FunctionDef) and method.name == "forward":
                     has_sigmoid = "sigmoid" in ast.unparse(statement.node).lower()
                     returns = [node for node in ast.walk(method) if isinstance(node, ast.Return)]
                     returns_pair = any(isinstance(node.value, ast.Tuple) for node in returns)
-                    networks.append(has_sigmoid and not returns_pair)
-    return bool(networks) and not any(networks)
+                    like_the_courses.append(has_sigmoid and not returns_pair)
+    return bool(like_the_courses) and not any(like_the_courses)
