@@ -12,9 +12,7 @@ from pong_pg.games.pong import Pong
 from pong_pg.games.screens import AGENT, BALL, OPPONENT
 
 # The engine paints with the small screen's greys. These are the real brightness of each thing.
-_BRIGHTNESS = np.zeros(256, np.uint8)
-_BRIGHTNESS[[OPPONENT, AGENT, BALL]] = 148, 147, 236
-_BACKGROUND = 87
+REAL_OPPONENT, REAL_AGENT, REAL_BALL, REAL_BACKGROUND = np.array([148, 147, 236, 87], np.uint8)
 
 
 class StandardConsoles(FastConsoles):
@@ -23,26 +21,22 @@ class StandardConsoles(FastConsoles):
         self._pools_frames = pools_frames
         scores = range(console.WINNING_SCORE + 1)
         self._backdrops = np.stack([backdrop_for((score, score)) for score in scores])
-        self._pictures = np.zeros((2, 210, 160), np.uint8)
+        self._pictures = np.zeros((3, 210, 160), np.uint8)
         # A game's first frame has colours of its own, and is always the same.
         ale = open_ale(Pong())
         ale.act(NOOP)
         self._first_picture = ale.getScreenGrayscale()
 
     def play(self, plans: Array, stacks: Array) -> tuple[Array, Array]:
-        import cv2  # slow to import
-
         rewards, over = np.zeros(len(plans)), np.zeros(len(plans), bool)
         for game in np.flatnonzero(plans[:, 0] != IDLE):
             memory, plan = self.states[game], plans[game][plans[game] != IDLE]
             is_new = np.array_equal(memory, self.start)
             arrays = self.resistances[game:], self._backdrops, self._pictures
             rewards[game], over[game] = _play_and_paint(memory, plan, *arrays)
-            last, before = self._pictures
-            picture = cv2.LUT(last, _BRIGHTNESS)
-            if self._pools_frames and len(plan) > 1 and not is_new:
-                picture = cv2.max(picture, cv2.LUT(before, _BRIGHTNESS))
-            picture = cv2.max(picture, _BACKGROUND)
+            pooled = self._pools_frames and len(plan) > 1 and not is_new
+            last, before, picture = self._pictures
+            _brightest(last.reshape(-1), (before if pooled else last).reshape(-1), picture.reshape(-1))
             picture[0, :8] = 0  # the console blanks these pixels while it moves its objects
             if is_new and len(plan) == 1:
                 picture = self._first_picture
@@ -66,6 +60,19 @@ def _play_and_paint(
                 memory, backdrops[shown[0]], backdrops[shown[1]], pictures[len(plan) - 1 - frame]
             )
     return console.lead(memory) - lead, console.is_over(memory)
+
+
+@kernel
+def _brightest(last: Array, before: Array, picture: Array) -> None:
+    for i in range(len(picture)):
+        picture[i] = max(_real_grey(last[i]), _real_grey(before[i]))
+
+
+@helper
+def _real_grey(grey: np.uint8) -> np.uint8:
+    real = REAL_OPPONENT if grey == np.uint8(OPPONENT) else REAL_BACKGROUND
+    real = REAL_AGENT if grey == np.uint8(AGENT) else real
+    return REAL_BALL if grey == np.uint8(BALL) else real
 
 
 @helper

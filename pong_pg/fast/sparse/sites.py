@@ -17,7 +17,6 @@ from pong_pg.games import screens
 from pong_pg.games.screens import AGENT, BALL, OPPONENT, PONG_SIZE, SPAN_FIELDS
 
 LARGEST_PART = 128  # samples, whose tables then stay in a core's own cache
-VOTERS = 7  # samples that vote on each pixel of the background
 FULLEST_SHARE = 0.25  # of places that differ from the background, past which torch is quicker
 MOST_PONG_PIXELS = 35  # two paddles of 16 pixels, and a ball of 3
 
@@ -106,9 +105,7 @@ def sites_of_screens(batch: Array, pool: ThreadPool) -> tuple[Sites, Array, Arra
     samples, channels, place_count = batch.shape
     size = part_size_for(samples)
     parts, room = -(-samples // size), int(size * place_count * FULLEST_SHARE)
-    background = np.empty((channels, place_count), batch.dtype)
-    votes = np.empty(background.size, np.int8)
-    _vote(batch.reshape(samples, -1), background.reshape(-1), votes)
+    background = _usual_pixels(batch)
     counts = np.empty(samples, np.int64)
     places = np.empty(parts * room, np.int32)
     rows = np.empty((parts * room, channels), batch.dtype)
@@ -121,19 +118,24 @@ def sites_of_screens(batch: Array, pool: ThreadPool) -> tuple[Sites, Array, Arra
     return Sites(places, starts, size), rows, background
 
 
-@kernel
-def _vote(batch: Array, winners: Array, votes: Array) -> None:
-    """Each pixel's majority over a few samples, by Boyer and Moore's method.
+def _usual_pixels(batch: Array) -> Array:
+    """Each pixel's commonest value, more or less: the majority of three majorities of three.
 
     Any background gives the same outputs. A common one leaves few sites.
     """
-    votes.fill(0)
-    voters = min(VOTERS, len(batch))
-    for voter in range(voters):
-        pixels = batch[voter * len(batch) // voters]
-        for i in range(len(pixels)):
-            winners[i] = pixels[i] if votes[i] == 0 else winners[i]
-            votes[i] += 1 if pixels[i] == winners[i] else -1
+    groups = np.empty((4, batch[0].size), batch.dtype)
+    voters = [batch[i * len(batch) // 9].reshape(-1) for i in range(9)]
+    for group in range(3):
+        _majority(*voters[group::3], groups[group])
+    _majority(*groups)
+    return groups[3].reshape(batch.shape[1:])
+
+
+@kernel
+def _majority(first: Array, second: Array, third: Array, winners: Array) -> None:
+    for i in range(len(winners)):
+        a, b, c = first[i], second[i], third[i]
+        winners[i] = a if a == b else c
 
 
 @kernel
