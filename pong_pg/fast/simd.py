@@ -92,27 +92,24 @@ def _instructions(lanes: int) -> tuple[Any, ...]:
         kind, name = ir.FunctionType(floats, [floats] * 3), f"llvm.fmuladd.v{lanes}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
 
-    return load, store, splat, splat_from, fma
+    @instruction(vector(vector, vector))
+    def if_positive(builder: Any, test: Any, value: Any) -> Any:
+        """`value`, with 0 where `test` is 0 or less. A NaN passes, so that divergence shows."""
+        return builder.select(builder.fcmp_ordered("<=", test, floats(None)), floats(None), value)
+
+    @instruction(types.float32(vector))
+    def total(builder: Any, value: Any) -> Any:
+        """The sum of the lanes, by halves."""
+        while size := value.type.count // 2:
+            places = (ir.VectorType(_LANE, size)(list(range(i, i + size))) for i in (0, size))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, half) for half in places))
+        return builder.extract_element(value, _LANE(0))
+
+    return load, store, splat, splat_from, fma, if_positive, total
 
 
-load, store, splat, _, fma = _instructions(LANES)
+load, store, splat, _, fma, if_positive, total = _instructions(LANES)
 short_vector_instructions = _instructions(SHORT_LANES)
-_VECTOR, _FLOATS = _VectorType(LANES), ir.VectorType(ir.FloatType(), LANES)
-
-
-@instruction(_VECTOR(_VECTOR, _VECTOR))
-def if_positive(builder: Any, test: Any, vector: Any) -> Any:
-    """`vector`, with 0 where `test` is 0 or less. A NaN passes, so that divergence shows."""
-    return builder.select(builder.fcmp_ordered("<=", test, _FLOATS(None)), _FLOATS(None), vector)
-
-
-@instruction(types.float32(_VECTOR))
-def total(builder: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves."""
-    while size := vector.type.count // 2:
-        places = (ir.VectorType(_LANE, size)(list(range(i, i + size))) for i in (0, size))
-        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, half) for half in places))
-    return builder.extract_element(vector, _LANE(0))
 
 
 @helper

@@ -2,10 +2,11 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 from torch import nn
 from torch.nn import functional as F
 
@@ -103,6 +104,53 @@ def networks(draw):
     return network.extend([nn.Flatten(), nn.Linear(seen.numel(), draw(st.integers(1, 40)))]), batch
 
 
+@st.composite
+def chains(draw):
+    """A network whose layers all run in one pass, a batch for it, and any numbers to join."""
+    torch.manual_seed(draw(st.integers(0, 999)))
+    batch = screens(draw(st.sampled_from([32, 150])), draw(st.integers(1, 4)), draw(two(17, 26)))
+    maps, seen = nn.Sequential(), batch[:1]
+    for _ in range(draw(st.integers(1, 3))):
+        kernel, stride = draw(
+            st.sampled_from([(4, 2), (8, 4), (3, 3)]) | st.tuples(*[two(1, 4)] * 2)
+        )
+        layer = nn.Conv2d(len(seen[0]), draw(st.sampled_from([3, 16, 20])), kernel, stride)
+        if min(seen.shape[2:]) >= 8:
+            seen = maps.extend([layer, draw(st.sampled_from([nn.ReLU(), nn.Identity()]))])[-2](seen)
+    extras = torch.rand(len(batch), draw(st.sampled_from([0, 5, 24])))
+    dense, width = nn.Sequential(), seen.numel() + extras.shape[1]
+    for outputs in draw(st.lists(st.sampled_from([16, 32, 48]), min_size=1, max_size=3)):
+        dense.append(nn.Linear(width, width := outputs, bias=draw(st.booleans())))
+        if draw(st.booleans()):
+            dense.append(
+                nn.LayerNorm(width, draw(st.sampled_from([1e-5, 0.1])), draw(st.booleans()))
+            )
+        dense.append(draw(st.sampled_from([nn.ReLU(), nn.ReLU(inplace=True), nn.Identity()])))
+    dense.append(nn.Linear(width, draw(st.integers(16, 40))))
+    for parameter in dense.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return Joined(maps, dense), batch, extras
+
+
+class Joined(nn.Module):
+    def __init__(self, maps, dense):
+        super().__init__()
+        self.maps, self.dense = maps, dense
+
+    def forward(self, x, extras):
+        flat = self.maps(x - 0.25).flatten(1)
+        return self.dense(torch.cat([flat, extras], 1) if extras.numel() else flat)
+
+
+@settings(phases=[Phase.generate])
+@given(chains())
+def test_any_chain_gives_torchs_outputs_and_gradients_in_one_pass(drawn):
+    with mock.patch.object(maps, "convolve", side_effect=AssertionError("a layer ran by itself")):
+        assert_follows(*drawn)
+        with torch.no_grad():
+            assert_close([on_sites(*drawn)[0]], [drawn[0](*drawn[1:])])
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @settings(max_examples=80)
 @given(networks())
@@ -111,6 +159,10 @@ def test_any_network_gives_torchs_outputs_and_gradients(drawn):
     record = assert_follows(network, batch)
     layers = [layer for layer in network if isinstance(layer, nn.Conv2d | nn.Linear)]
     assert len(record) == len(layers)  # so it was the twin that ran, all the way
+
+
+def ones(x):
+    return torch.ones(len(x), 3)
 
 
 class Written(nn.Module):
@@ -156,7 +208,7 @@ def motion(m, x):
 STYLES = {
     "view": (lambda m, x: m.dense(F.max_pool2d(F.relu(m.a(x / 255)), 2).view(-1, 288)), 2),
     "residual": (residual, 3),
-    "joined": (lambda m, x: m.dense(torch.cat([torch.ones(len(x), 3), m.a(x).flatten(1)], -1)), 2),
+    "joined": (lambda m, x: m.dense(torch.cat([ones(x), m.a(x).flatten(1)], -1)), 2),
     "motion": (motion, 2),
     "view changed": (changed_through_a_view, 2),
     "unknown change": (changed_by_unknown_code, 1),
@@ -173,11 +225,16 @@ def test_a_forward_is_followed_as_far_as_it_is_known(style, background):
     assert len(assert_follows(Written(body), screens(background=background))) == layers_on_sites
 
 
-def test_second_derivatives_are_torchs():
-    module, batch = (
-        Written(lambda m, x: m.dense(m.b(m.a(x).tanh()).sigmoid().flatten(1))),
-        screens(),
-    )
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda m, x: m.dense(m.b(m.a(x).tanh()).sigmoid().flatten(1)),
+        lambda m, x: m.dense(torch.cat([F.conv2d(x, m.a.weight).relu().flatten(1), ones(x)], 1)),
+    ],
+    ids=["layer by layer", "in one pass"],
+)
+def test_second_derivatives_are_torchs(body):
+    module, batch = Written(body), screens()
     results = []
     for output in (on_sites(module, batch)[0], module(batch)):
         penalty = sum(g.square().sum() for g in gradients(output.sin(), module, create_graph=True))

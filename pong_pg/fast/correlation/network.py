@@ -23,6 +23,7 @@ from pong_pg.fast.correlation.layers import (
 from pong_pg.fast.simd import LANES, aligned
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 from pong_pg.games.screens import LONGEST, PONG_SIZE, SPAN_FIELDS
+from pong_pg.maths.trust_region import differentiable_gradients
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, holds_spans
 from pong_pg.support.torchstate import has_hooks, is_transformed
 
@@ -181,18 +182,7 @@ class _Forward(torch.autograd.Function):
         network, parameters = ctx.call.network, ctx.saved_tensors
         features = network.trunk(torch.from_numpy(ctx.call.inputs))
         outputs = [head(features) for head in network.head_layers]
-        return None, *_gradients(outputs, upstream, parameters)
-
-
-def _gradients(
-    outputs: Sequence[Tensor], upstream: Sequence[Tensor], parameters: Sequence[Tensor]
-) -> list[Tensor | None]:
-    """Differentiable ones. A frozen parameter has none."""
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    pairs = [pair for pair in zip(outputs, upstream, strict=True) if pair[0].requires_grad]
-    live, slopes = zip(*pairs, strict=True)
-    found = iter(torch.autograd.grad(live, trained, slopes, create_graph=True, allow_unused=True))
-    return [next(found) if parameter.requires_grad else None for parameter in parameters]
+        return None, *differentiable_gradients(outputs, upstream, parameters)
 
 
 class _Backward(torch.autograd.Function):

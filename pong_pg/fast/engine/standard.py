@@ -36,7 +36,9 @@ class StandardConsoles(FastConsoles):
             rewards[game], over[game] = _play_and_paint(memory, plan, *arrays)
             pooled = self._pools_frames and len(plan) > 1 and not is_new
             last, before, picture = self._pictures
-            _brightest(last.reshape(-1), (before if pooled else last).reshape(-1), picture.reshape(-1))
+            _brightest(
+                last.reshape(-1), (before if pooled else last).reshape(-1), picture.reshape(-1)
+            )
             picture[0, :8] = 0  # the console blanks these pixels while it moves its objects
             if is_new and len(plan) == 1:
                 picture = self._first_picture

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import conv2d, linear
 
 from pong_pg.fast.compiler import Array
 from pong_pg.fast.sparse.products import Layer, convolve
@@ -97,19 +98,44 @@ class Maps:
         rows = convolve(layer, self.rows.flatten(1), below, weight, above)
         return Maps(base, rows[..., None, None], outputs, (len(down), len(across)), self.pool)
 
+    def through_conv2d(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: Sequence[int],
+        padding: Any,
+        dilation: Sequence[int],
+        groups: int,
+    ) -> "Maps":
+        kernel = weight.shape[2:]
+        reach = [step * (taps - 1) + 1 for taps, step in zip(kernel, dilation, strict=True)]
+        size = [(n - r) // step + 1 for n, r, step in zip(self.size, reach, stride, strict=True)]
+        if self.is_uniform and padding == (0, 0) and groups == 1 and min(size) > 0:
+            base = linear(self.background.flatten(1), weight.sum((2, 3)), bias)[..., None, None]
+        else:
+            base = conv2d(self.whole_background, weight, bias, stride, padding, dilation, groups)
+            size = list(base.shape[2:])
+        if padding == "same":
+            padding = [(length - 1) // 2 for length in reach]
+        weight = weight.flatten(2)
+        if groups > 1:  # the same layer, with zeros between the groups
+            own = torch.eye(groups, dtype=weight.dtype)[:, None, :, None, None]
+            weight = (
+                (weight.unflatten(0, (groups, -1))[:, :, None] * own).flatten(2, 3).flatten(0, 1)
+            )
+        return self.convolved(weight, base, *map(sliding, size, kernel, stride, padding, dilation))
+
     def through_linear(self, weight: Tensor, bias: Tensor | None) -> Tensor:
         """Flatten and Linear: an ordinary tensor (B, out)."""
         channels, height, width = self.shape[1:]
         base = linear(self.whole_background.reshape(1, -1), weight, bias)[..., None, None]
         whole = sliding(1, height, 1, 0), sliding(1, width, 1, 0)
         result = self.convolved(weight.unflatten(1, (channels, -1)), base, *whole)
-        if len(result.rows) == self.sites.samples:
-            return result.rows.flatten(1).contiguous()
-        return result.dense().flatten(1)  # some sample is nothing but background
+        return result.rows.flatten(1).contiguous()
 
     def averaged(self, base: Tensor, down: Axis, across: Axis, shares: Tensor) -> "Maps":
         """`base` is the pooled background, and `shares` (H, W) what one input counts in each."""
-        identity = torch.eye(self.shape[1])[..., None]
+        identity = torch.eye(self.shape[1], dtype=base.dtype)[..., None]
         sums = self.convolved(identity, base / shares, down, across)
         of_each_row = shares.flatten()[torch.from_numpy(sums.sites.places)]
         return sums.holding(base, sums.rows * of_each_row.view(-1, 1, 1, 1))

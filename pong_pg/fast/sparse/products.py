@@ -20,7 +20,7 @@ from pong_pg.fast.simd import SHORT_LANES as LANES, aligned, short_vector_instru
 from pong_pg.fast.sparse.sites import Pairs, Sites, rows_of
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 
-load, store, splat, splat_from, fma = short_vector_instructions
+load, store, splat, splat_from, fma, _, _ = short_vector_instructions
 
 # The sums that stay in registers: six pairs at a time, or four channels of a weight's gradient.
 PAIRS_AT_ONCE, CHANNELS_AT_ONCE = 6, 4
@@ -126,12 +126,12 @@ def _array(table: Tensor) -> Array:
     return table.detach().contiguous().numpy()
 
 
-def _rounded_up(count: int, multiple: int) -> int:
+def rounded_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
 def _room_for_differences(rows: Tensor) -> Array:
-    return aligned(len(rows), _rounded_up(rows.shape[1], CHANNELS_AT_ONCE))
+    return aligned(len(rows), rounded_up(rows.shape[1], CHANNELS_AT_ONCE))
 
 
 def _forward(
@@ -146,7 +146,7 @@ def _forward(
 
 def _to_inputs(layer: Layer, upstream: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
     channels, parts = weight.shape[1], layer.inputs.parts
-    width = _rounded_up(channels, LANES)
+    width = rounded_up(channels, LANES)
     panels = _panels(weight.detach().numpy().transpose(1, 0, 2), layer.pool)
     of_rows = aligned(len(layer.inputs.places), width)
     row_sums = aligned(parts, layer.background_rows, width)
@@ -169,21 +169,23 @@ def _to_weights(layer: Layer, differences: Array, channels: int, upstream: Tenso
     layer.pool.run(_to_weights_tasks, tasks, *layer[:3], taps_in_a_task, tables)
     total = sums.sum(0) if by_parts else sums[0]
     gradient = aligned(upstream.shape[1], channels, taps)
-    _copy(gradient.transpose(2, 1, 0)[:, None], total[:, None, :channels], layer.pool)
+    copy_views(gradient.transpose(2, 1, 0)[:, None], total[:, None, :channels], layer.pool)
     return torch.from_numpy(gradient)
 
 
 def _panels(weight: Array, pool: ThreadPool) -> Array:
-    """(out, in, taps) to (taps, out / LANES, in, LANES), the order in which `_multiply` reads."""
+    """(out, in, taps) to (taps, out / LANES, in, LANES), as `multiply_pairs` reads them."""
     if extra := -len(weight) % LANES:
         weight = np.pad(weight, ((0, extra), (0, 0), (0, 0)))
     outputs, inputs, taps = weight.shape
     panels = aligned(taps, outputs // LANES, inputs, LANES)
-    _copy(panels, weight.reshape(outputs // LANES, LANES, inputs, taps).transpose(3, 0, 2, 1), pool)
+    copy_views(
+        panels, weight.reshape(outputs // LANES, LANES, inputs, taps).transpose(3, 0, 2, 1), pool
+    )
     return panels
 
 
-def _copy(target: Array, source: Array, pool: ThreadPool) -> None:
+def copy_views(target: Array, source: Array, pool: ThreadPool) -> None:
     """Between two 4-D views of any strides. NumPy takes several times as long, on one thread."""
     if target.size < FEW_WEIGHTS:
         target[...] = source
@@ -222,7 +224,9 @@ def _forward_parts(
         sources, bounds = differences[rows_of(part, inputs)[0] :], pairs.bounds[part]
         for tap in range(len(panels)):
             own = slice(bounds[tap], bounds[tap + 1])
-            _multiply(output[first:], pairs.outputs[own], sources, pairs.inputs[own], panels[tap])
+            multiply_pairs(
+                output[first:], pairs.outputs[own], sources, pairs.inputs[own], panels[tap]
+            )
         part = next_part(job)
 
 
@@ -277,7 +281,7 @@ def _to_inputs_parts(
             targets.fill(0)
             for tap in range(len(panels)):
                 own = slice(pairs.bounds[part, tap], pairs.bounds[part, tap + 1])
-                _multiply(targets, pairs.inputs[own], sources, pairs.outputs[own], panels[tap])
+                multiply_pairs(targets, pairs.inputs[own], sources, pairs.outputs[own], panels[tap])
             _sum_by_place(part, inputs, of_rows, row_sums[part])
         part = next_part(job)
 
@@ -293,7 +297,7 @@ def _sum_by_place(part: int, sites: Sites, rows: Array, sums: Array) -> None:
 
 
 @helper
-def _multiply(out: Array, to: Array, rows: Array, of: Array, panels: Array) -> None:
+def multiply_pairs(out: Array, to: Array, rows: Array, of: Array, panels: Array) -> None:
     """out[to[i]] += rows[of[i]] @ weights, for each i. The last few repeat a row, to fill up."""
     count, depth = len(to), panels.shape[1]
     for i in range(0, count, PAIRS_AT_ONCE):
@@ -313,21 +317,21 @@ def _multiply(out: Array, to: Array, rows: Array, of: Array, panels: Array) -> N
                 sum_d = fma(splat_from(rows, d, k), weights, sum_d)
                 sum_e = fma(splat_from(rows, e, k), weights, sum_e)
                 sum_f = fma(splat_from(rows, f, k), weights, sum_f)
-            _add(out, outs_here[0], column, sum_a)
+            add_to(out, outs_here[0], column, sum_a)
             if left > 1:
-                _add(out, outs_here[1], column, sum_b)
+                add_to(out, outs_here[1], column, sum_b)
             if left > 2:
-                _add(out, outs_here[2], column, sum_c)
+                add_to(out, outs_here[2], column, sum_c)
             if left > 3:
-                _add(out, outs_here[3], column, sum_d)
+                add_to(out, outs_here[3], column, sum_d)
             if left > 4:
-                _add(out, outs_here[4], column, sum_e)
+                add_to(out, outs_here[4], column, sum_e)
             if left > 5:
-                _add(out, outs_here[5], column, sum_f)
+                add_to(out, outs_here[5], column, sum_f)
 
 
 @helper
-def _add(table: Array, row: int, column: int, lanes: Any) -> None:
+def add_to(table: Array, row: int, column: int, lanes: Any) -> None:
     store(table, row, column, load(table, row, column) + lanes)
 
 
@@ -350,16 +354,21 @@ def _to_weights_tasks(
             for part in range(group * parts_in_a_task, (group + 1) * parts_in_a_task):
                 left = differences[rows_of(part, inputs)[0] :]
                 right = upstream[rows_of(part, outputs)[0] :]
-                end = pairs.bounds[part, tap + 1]
-                for start in range(pairs.bounds[part, tap], end, CACHED_PAIRS):
-                    own = slice(start, min(start + CACHED_PAIRS, end))
-                    _add_outer(sums[group, tap], left, pairs.inputs[own], right, pairs.outputs[own])
+                own = slice(pairs.bounds[part, tap], pairs.bounds[part, tap + 1])
+                add_outer(sums[group, tap], left, pairs.inputs[own], right, pairs.outputs[own])
         task = next_part(job)
 
 
 @helper
-def _add_outer(out: Array, left: Array, lefts: Array, right: Array, rights: Array) -> None:
+def add_outer(out: Array, left: Array, lefts: Array, right: Array, rights: Array) -> None:
     """out += left[lefts].T @ right[rights]"""
+    for start in range(0, len(lefts), CACHED_PAIRS):
+        few = slice(start, start + CACHED_PAIRS)
+        _add_few_outer(out, left, lefts[few], right, rights[few])
+
+
+@helper
+def _add_few_outer(out: Array, left: Array, lefts: Array, right: Array, rights: Array) -> None:
     for column in range(0, out.shape[1], LANES):
         for channel in range(0, len(out), CHANNELS_AT_ONCE):
             first = second = third = fourth = splat(0)
@@ -369,7 +378,7 @@ def _add_outer(out: Array, left: Array, lefts: Array, right: Array, rights: Arra
                 second = fma(splat_from(left, row, channel + 1), lanes, second)
                 third = fma(splat_from(left, row, channel + 2), lanes, third)
                 fourth = fma(splat_from(left, row, channel + 3), lanes, fourth)
-            _add(out, channel, column, first)
-            _add(out, channel + 1, column, second)
-            _add(out, channel + 2, column, third)
-            _add(out, channel + 3, column, fourth)
+            add_to(out, channel, column, first)
+            add_to(out, channel + 1, column, second)
+            add_to(out, channel + 2, column, third)
+            add_to(out, channel + 3, column, fourth)

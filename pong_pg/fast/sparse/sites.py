@@ -214,16 +214,14 @@ def _paint_sites(
                     bottom = min(top + min(wide(found[2 * profile + 1]), longest), PONG_SIZE)
                     for x in range(left, left + width):
                         for y in range(top, bottom):
-                            own, row = _row_of(y * PONG_SIZE + x, known, places, first_row, row)
+                            own, row = row_of(y * PONG_SIZE + x, known, places, first_row, row)
                             rows[np.uint64(own), frame] = grey
-            if row == first_row:  # a site that changes nothing spares later layers a special case
-                _, row = _row_of(0, known, places, first_row, row)
             counts[sample] = row - first_row
         part = next_part(job)
 
 
 @helper
-def _row_of(place: int, known: Array, places: Array, first: int, free: int) -> tuple[int, int]:
+def row_of(place: int, known: Array, places: Array, first: int, free: int) -> tuple[int, int]:
     """The row of a place in the sample whose rows begin at `first`, and the next free row.
 
     A place that has no row yet takes the free one. There is no branch, since none could be guessed.
@@ -262,7 +260,7 @@ def windows_of(down: Axis, across: Axis, height: int, width: int, taps_differ: b
     place, tap, output = place[order], tap[order], output[order]
     column = np.arange(len(place)) - np.searchsorted(place, place)
     shape = height * width, column.max(initial=0) + 1
-    taps, outputs = np.full(shape, tap_count, np.uint32), np.full(shape, output_count, np.uint32)
+    taps, outputs = np.full(shape, tap_count, np.int32), np.full(shape, output_count, np.int32)
     taps[place, column], outputs[place, column] = tap, output
     return Windows(taps, outputs, tap_count, output_count)
 
@@ -281,9 +279,9 @@ def _inside(axis: Axis, length: int) -> Array:
 def follow(sites: Sites, windows: Windows, pool: ThreadPool) -> tuple[Sites, Pairs]:
     """The output sites whose windows hold one of these sites, and the pairs that join them."""
     fan_out, parts = windows.taps.shape[1], sites.parts
-    room = len(sites.places) * fan_out + parts
+    room = len(sites.places) * fan_out + parts * (sites.part_size + 1)
     bounds = np.empty((parts, windows.tap_count + 3), np.int64)
-    pairs = Pairs(np.empty(room, np.uint32), np.empty(room, np.uint32), bounds)
+    pairs = Pairs(np.empty(room, np.int32), np.empty(room, np.int32), bounds)
     counts, places = np.empty(sites.samples, np.int64), np.empty(room, np.int32)
     row_at = np.empty((parts, windows.output_count + 1), np.int32)
     pool.run(_follow, parts, sites, windows, row_at, pairs, counts, places)
@@ -301,36 +299,64 @@ def _follow(
     counts: Array,
     places: Array,
 ) -> None:
-    """A counting sort: count the pairs of each tap, then write each pair in its tap's stretch."""
-    taps, outputs, fan_out = windows.taps, windows.outputs, np.uint64(windows.taps.shape[1])
     part = first_part(job)
     while part >= 0:
-        first_row, end_row = rows_of(part, sites)
-        own, bounds = sites.places[first_row:end_row], pairs.bounds[part]
-        bounds.fill(0)
-        bounds[0] = bounds[1] = first_row * taps.shape[1] + part
-        sizes, cursors = bounds[2:], bounds[1:]
-        for row in range(len(own)):
-            for i in range(fan_out):
-                sizes[taps[np.uint64(own[row]), i]] += 1
-        for tap in range(len(sizes)):
-            sizes[tap] += cursors[tap]
-
-        known, found, free = row_at[part], places[bounds[0] :], 0
-        known.fill(-1)
-        known[-1] = 2**31 - 1  # so the output that fills short rows never gets a row
         first, end = samples_of(part, sites.part_size, len(counts))
-        for sample in range(first, end):
-            first_output = free
-            for row in range(sites.starts[sample], sites.starts[sample + 1]):
-                place = np.uint64(sites.places[np.uint64(row)])
-                for i in range(fan_out):
-                    output, free = _row_of(outputs[place, i], known, found, first_output, free)
-                    at = np.uint64(cursors[taps[place, i]])
-                    cursors[taps[place, i]] += 1
-                    pairs.inputs[at], pairs.outputs[at] = row - first_row, output
-            counts[sample] = free - first_output
+        starts = sites.starts[first : end + 1]
+        offset = starts[0] * windows.taps.shape[1] + part * (sites.part_size + 1)
+        lists = pairs.bounds[part], pairs.inputs, pairs.outputs
+        below = sites.places[starts[0] :], starts, windows.taps, windows.outputs
+        sort_pairs(*below, row_at[part], lists, places[offset:], counts[first:end], offset, 0)
         part = next_part(job)
+
+
+@helper
+def sort_pairs(
+    places: Array,
+    starts: Array,
+    taps: Array,
+    outputs: Array,
+    known: Array,
+    lists: tuple[Array, Array, Array],
+    found: Array,
+    counts: Array,
+    offset: int,
+    reserved: int,
+) -> None:
+    """Lists the pairs of some samples from `offset` on, and the output sites that are `found`.
+
+    It is a counting sort: count the pairs of each tap, then write each pair in its tap's stretch.
+    If a row is `reserved` before the sites, each tap's first pair joins that row to its like.
+    """
+    (bounds, sources, targets), fan_out = lists, np.uint64(taps.shape[1])
+    sizes, cursors = bounds[2:], bounds[1:]
+    sizes.fill(reserved)
+    bounds[0] = bounds[1] = offset
+    for row in range(starts[-1] - starts[0]):
+        for i in range(fan_out):
+            sizes[np.uint64(taps[np.uint64(places[row]), i])] += 1
+    for number in range(len(sizes) - 1):
+        sizes[number] += cursors[number]
+        if reserved:
+            sources[cursors[number]] = targets[cursors[number]] = 0
+            cursors[number] += 1
+
+    free = 0
+    known.fill(-1)
+    known[-1] = 2**31 - 2  # so the output that fills short rows never gets a row
+    for sample in range(len(counts)):
+        first = free
+        if len(known) == 2:  # an output of one place has a row for every sample, like a Linear's
+            _, free = row_of(0, known, found, first, free)
+        for row in range(starts[sample] - starts[0], starts[sample + 1] - starts[0]):
+            place = np.uint64(places[np.uint64(row)])
+            for i in range(fan_out):
+                output, free = row_of(wide(outputs[place, i]), known, found, first, free)
+                tap = np.uint64(taps[place, i])
+                at = np.uint64(cursors[tap])
+                cursors[tap] += 1
+                sources[at], targets[at] = row + reserved, output + reserved
+        counts[sample] = free - first
 
 
 def largest_in_windows(

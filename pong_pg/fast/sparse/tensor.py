@@ -7,6 +7,7 @@ Then the arguments become ordinary tensors, and torch does the work from there o
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,11 +15,17 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
+from pong_pg.fast.simd import SHORT_LANES
+from pong_pg.fast.sparse.chain import Chain, Sizes, Step
 from pong_pg.fast.sparse.maps import Maps
 from pong_pg.fast.sparse.sites import Axis, sliding
 
 # Below this many samples, sorting a Linear's weights for the sites costs more than it saves.
 FEWEST_FOR_LINEAR = 32
+# A narrower Linear is taken for one of several heads, which would each repeat the whole chain.
+NARROWEST_IN_A_CHAIN = 16
+
+Piece = Maps | Chain | Tensor
 
 
 class Storage:
@@ -29,19 +36,26 @@ class Storage:
     """
 
     def __init__(
-        self, pieces: list[Maps | Tensor], record: list[str], original: Tensor | None = None
+        self, pieces: list[Piece], record: list[str], original: Tensor | None = None
     ) -> None:
         self.pieces, self.original = pieces, original
         self.record = record
         """The names of the layers that have run on sites, since the network was called."""
         self.dense: Tensor | None = None
 
+    def worked_out(self) -> list[Maps | Tensor]:
+        pieces = [piece.result if isinstance(piece, Chain) else piece for piece in self.pieces]
+        self.pieces = list(pieces)
+        return pieces
+
     def make_dense(self) -> Tensor:
         if self.dense is None and self.original is not None:
             self.dense = self.original
         if self.dense is None:
             with torch.enable_grad():  # the pieces keep the gradients that they were made with
-                parts = [p.dense().flatten(1) if isinstance(p, Maps) else p for p in self.pieces]
+                parts = [
+                    p.dense().flatten(1) if isinstance(p, Maps) else p for p in self.worked_out()
+                ]
                 self.dense = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         return self.dense
 
@@ -55,7 +69,9 @@ class SparseTensor(Tensor):
     @staticmethod
     def __new__(cls, held: Storage, shape: Sequence[int]) -> "SparseTensor":
         first = held.pieces[0]
-        dtype = first.rows.dtype if isinstance(first, Maps) else first.dtype
+        dtype = torch.float32
+        if not isinstance(first, Chain):
+            dtype = first.rows.dtype if isinstance(first, Maps) else first.dtype
         tensor: Any = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
         tensor.held, tensor.sizes = held, tuple(shape)
         return tensor
@@ -71,9 +87,9 @@ class SparseTensor(Tensor):
         if name in _FACTS:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
-        rule = _RULES.get(name.strip("_"))
-        if rule is not None and args and "out" not in kwargs:
-            result = rule(func, *args, **kwargs)
+        for rules in (_CHAIN_RULES, _RULES) if args and "out" not in kwargs else ():
+            rule = rules.get(name.strip("_"))
+            result = rule(func, *args, **kwargs) if rule else None
             if result is not None:
                 return result
         return func(*made_dense(args), **made_dense(kwargs))
@@ -104,7 +120,8 @@ def _any_maps(x: Any) -> Maps | None:
     """Its maps, whatever shape it is viewed in."""
     if not isinstance(x, SparseTensor) or x.held.dense is not None or len(x.held.pieces) > 1:
         return None
-    return x.held.pieces[0]  # type: ignore[return-value]
+    (piece,) = x.held.worked_out()
+    return piece if isinstance(piece, Maps) else None
 
 
 def _maps(x: Any, floats: bool = True) -> Maps | None:
@@ -115,7 +132,7 @@ def _maps(x: Any, floats: bool = True) -> Maps | None:
     return maps
 
 
-def _after(x: SparseTensor, maps: Maps, shape: Sequence[int] = ()) -> SparseTensor:
+def _after(x: SparseTensor, maps: Maps | Chain, shape: Sequence[int] = ()) -> SparseTensor:
     return SparseTensor(Storage([maps], x.held.record), shape or maps.shape)
 
 
@@ -241,7 +258,9 @@ def _join(func: Any, tensors: Sequence[Tensor], dim: int = 0, **others: Any) -> 
     shape = func([torch.empty((0, *x.shape[1:])) for x in tensors], dim).shape[1:]
     if dim % (len(shape) + 1) != 1 or len({(len(x), x.dtype) for x in tensors}) > 1:
         return None
-    all_maps = [maps for maps in map(_any_maps, tensors) if maps is not None]
+    all_maps = []
+    if len(sparse) == len(tensors):
+        all_maps = [maps for maps in map(_any_maps, tensors) if maps is not None]
     if len(all_maps) == len(tensors) and len({maps.size for maps in all_maps}) == 1:
         aligned = _at_the_same_sites(all_maps)
         if aligned is not None:
@@ -250,7 +269,7 @@ def _join(func: Any, tensors: Sequence[Tensor], dim: int = 0, **others: Any) -> 
             return _after(sparse[0], joined, (len(sparse[0]), *shape))
     if len(shape) > 1:
         return None
-    pieces: list[Maps | Tensor] = []
+    pieces: list[Piece] = []
     for x in tensors:
         pieces += x.held.pieces if any(x is one for one in sparse) else [made_dense(x)]  # type: ignore[attr-defined]
     return SparseTensor(Storage(pieces, sparse[0].held.record), (len(sparse[0]), *shape))
@@ -282,28 +301,11 @@ def _conv2d(
     maps = _maps(x)
     if maps is None or not _are_plain_floats(weight, bias):
         return None
-    kernel = tuple(weight.shape[2:])
-    reach = [step * (taps - 1) + 1 for taps, step in zip(kernel, _two(dilation), strict=True)]
-    size = [(n - r) // step + 1 for n, r, step in zip(maps.size, reach, _two(stride), strict=True)]
-    if maps.is_uniform and padding in (0, (0, 0)) and groups == 1 and min(size) > 0:
-        base = functional.linear(maps.background.flatten(1), weight.sum((2, 3)), bias)
-        base = base[..., None, None]
-    else:
-        base = func(maps.whole_background, weight, bias, stride, padding, dilation, groups)
-        size = list(base.shape[2:])
-    if padding == "same":
-        padding = [(length - 1) // 2 for length in reach]
-    elif padding == "valid":
-        padding = 0
-    weight = weight.flatten(2)
-    if groups > 1:  # the same layer, with zeros between the groups
-        blocks = (
-            weight.unflatten(0, (groups, -1))[:, :, None]
-            * torch.eye(groups)[:, None, :, None, None]
-        )
-        weight = blocks.flatten(2, 3).flatten(0, 1)
+    padding = padding if padding == "same" else _two(0 if padding == "valid" else padding)
     x.held.record.append("conv2d")
-    return _after(x, maps.convolved(weight, base, *_axes(size, kernel, stride, padding, dilation)))
+    return _after(
+        x, maps.through_conv2d(weight, bias, _two(stride), padding, _two(dilation), groups)
+    )
 
 
 def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Any:
@@ -312,10 +314,11 @@ def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> An
     fits = weight.ndim == 2 and x.sizes[1:] == weight.shape[1:] and _are_plain_floats(weight, bias)
     if not fits or x.sizes[0] < FEWEST_FOR_LINEAR:
         return None
-    widths = [math.prod(piece.shape[1:]) for piece in x.held.pieces]
+    pieces = x.held.worked_out()
+    widths = [math.prod(piece.shape[1:]) for piece in pieces]
     output = None
     for piece, own in zip(
-        x.held.pieces, weight.split(widths, 1) if len(widths) > 1 else [weight], strict=True
+        pieces, weight.split(widths, 1) if len(widths) > 1 else [weight], strict=True
     ):
         if isinstance(piece, Maps):
             term = piece.through_linear(own, bias if output is None else None)
@@ -398,6 +401,90 @@ def _pad(func: Any, x: Any, pad: Any, mode: str = "constant", value: Any = None)
     return _after(x, maps.padded(func(maps.whole_background, pad, mode, value), top, pad[0]))
 
 
+# Operations that can be put off, as the next step of a chain.
+
+
+def _chain_of(x: Any, *parameters: Tensor | None) -> Chain | None:
+    """The chain that `x` is the result of, if a layer with these parameters can be added to it."""
+    if not isinstance(x, SparseTensor) or x.held.dense is not None:
+        return None
+    chain = x.held.pieces[0]
+    if isinstance(chain, Maps):
+        is_fixed = not (chain.rows.requires_grad or chain.background.requires_grad)
+        if is_fixed and chain.is_uniform and chain.rows.dtype == torch.float32:
+            chain = Chain(chain, chain.shape, torch.is_grad_enabled())
+    if not isinstance(chain, Chain) or chain.with_gradients != torch.is_grad_enabled():
+        return None
+    is_new = {id(x) for x in chain.parameters if x is not None}.isdisjoint(map(id, parameters))
+    return chain if is_new and _are_plain_floats(*parameters) else None
+
+
+def _chain_conv2d(
+    func: Any,
+    x: Any,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    chain = _chain_of(x, weight, bias)
+    if chain is None or chain.shape != x.sizes or len(x.sizes) != 4 or weight.ndim != 4:
+        return None
+    outputs, channels, *kernel = weight.shape
+    is_plain = padding in (0, (0, 0), "valid") and _two(dilation) == (1, 1) and groups == 1
+    size = [(n - k) // s + 1 for n, k, s in zip(x.sizes[2:], kernel, _two(stride), strict=True)]
+    if not is_plain or channels != x.sizes[1] or min(size) < 1:
+        return None
+    x.held.record.append("conv2d")
+    step = Step(Sizes(channels, outputs, tuple(kernel), _two(stride)), weight, bias)
+    return _after(x, chain.then(step, (x.sizes[0], outputs, *size)))
+
+
+def _chain_linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Any:
+    chain = _chain_of(x, weight, bias)
+    if chain is None or weight.ndim != 2 or x.sizes[1:] != weight.shape[1:] or not chain.steps:
+        return None
+    is_dense, outputs, others = len(chain.shape) == 2, weight.shape[0], x.held.pieces[1:]
+    if x.sizes[0] < FEWEST_FOR_LINEAR or (is_dense and (others or outputs < NARROWEST_IN_A_CHAIN)):
+        return None
+    sizes = Sizes(chain.shape[1], outputs, chain.shape[2:] or (1, 1))
+    if others:
+        extras = others[0]
+        if len(others) > 1 or not isinstance(extras, Tensor) or extras.requires_grad:
+            return None
+        chain, sizes = replace(chain, extras=extras), sizes._replace(extras=extras.shape[1])
+    x.held.record.append("linear")
+    return _after(x, chain.then(Step(sizes, weight, bias), (x.sizes[0], outputs)))
+
+
+def _chain_layer_norm(
+    func: Any, x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    chain = _chain_of(x, weight, bias)
+    if chain is None or chain.shape != x.sizes or len(x.sizes) != 2:
+        return None
+    last = chain.steps[-1]
+    fits = tuple(shape) == x.sizes[1:] and x.sizes[1] % SHORT_LANES == 0
+    if not fits or last.sizes.has_norm or last.sizes.has_relu:
+        return None
+    normed = last._replace(sizes=last.sizes._replace(has_norm=True), gain=weight, shift=bias)
+    return _after(x, chain.ending_in(normed._replace(epsilon=eps)))
+
+
+def _chain_relu(func: Any, x: Any, inplace: bool = False) -> Any:
+    chain = _chain_of(x)
+    if chain is None or not chain.steps or len(x.held.pieces) > 1:
+        return None
+    last = chain.steps[-1]
+    chain = chain.ending_in(last._replace(sizes=last.sizes._replace(has_relu=True)))
+    if inplace or func.__name__ == "relu_":
+        x.held.pieces = [chain]
+        return x
+    return _after(x, chain, x.sizes)
+
+
 def _rules(rule: Callable[..., Any], names: str) -> dict[str, Callable[..., Any]]:
     return dict.fromkeys(names.split(), rule)
 
@@ -422,6 +509,12 @@ _RULES = {
     "max_pool2d": _max_pool2d,
     "avg_pool2d": _avg_pool2d,
     "pad": _pad,
+}
+_CHAIN_RULES: dict[str, Callable[..., Any]] = {
+    "conv2d": _chain_conv2d,
+    "linear": _chain_linear,
+    "layer_norm": _chain_layer_norm,
+    "relu": _chain_relu,
 }
 # What the tensor can answer without its values.
 _FACTS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "__hash__", "dtype"}
