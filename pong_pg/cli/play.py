@@ -23,6 +23,7 @@ PURPOSE = (
     "a game, play against the policy, or export it. Defaults are in square brackets."
 )
 ALLOWED_WITH_EXPORT = {"export", "source", "network", "env", "json"}
+ALLOWED_WITH_FILTERS = {"filters", "source", "network", "seed", "json"}
 
 
 def _parser() -> Parser:
@@ -106,6 +107,13 @@ def _parser() -> Parser:
         "without torch",
     )
     parser.add_argument(
+        "--filters",
+        type=user_path,
+        metavar="FILE.png",
+        help="score no games, but draw the filters of the network's first convolution, before and "
+        "after training, and how each convolution responds to a moment of a real game",
+    )
+    parser.add_argument(
         "--json", action="store_true", help="print the results as JSON, for a program to read"
     )
     parser.add_argument(
@@ -153,13 +161,16 @@ def run(arguments: Sequence[str]) -> int:
 
             export(open_policy(options.source, options.network), options.export)
             print_json({"exported": str(options.export)})
+        elif options.filters:
+            _draw_filters(options)
+            print_json({"filters": str(options.filters)})
         elif options.against:
             from pong_pg.cli.match import play_matches
 
             print_json(_with_statistics(play_matches(options, say), options.seed))
         else:
             print_json(_play_alone(options, say))
-    written = options.export or options.video
+    written = options.export or options.filters or options.video
     if written:
         say(f"Wrote {written}")
     return 0
@@ -171,6 +182,9 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
     for_games = sorted(given - ALLOWED_WITH_EXPORT)
     if options.export and for_games:
         raise InputError(f"--export plays no games. Leave out {flag(for_games[0])}.")
+    not_for_filters = sorted(given - ALLOWED_WITH_FILTERS)
+    if options.filters and not_for_filters:
+        raise InputError(f"--filters only draws a picture. Leave out {flag(not_for_filters[0])}.")
     if options.panel and not (options.video or options.live or against_human):
         raise InputError("--panel is drawn beside the game. Add --live, or --video FILE.mp4.")
     if "seconds" in given and not options.video:
@@ -183,6 +197,19 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
         raise InputError("--against-network is for a second policy. Add --against POLICY.")
     if options.video:
         check_video_path(options.video)
+
+
+def _draw_filters(options: argparse.Namespace) -> None:
+    from pong_pg.playing.filters import draw_filters
+    from pong_pg.playing.policy_file import open_policy, policy_file
+
+    saved = open_policy(options.source, options.network)
+    # Only a run's folder still holds the weights that the policy started from.
+    untrained = policy_file(options.source).with_name("policy-untrained.pt")
+    start = open_policy(untrained, options.network) if untrained.is_file() else None
+    if start is not None and start.policy.spaces != saved.policy.spaces:
+        start = None
+    draw_filters(saved, start, options.filters, options.seed)
 
 
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:

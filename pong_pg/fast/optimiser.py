@@ -20,6 +20,7 @@ A, B, C = 3.4445, -4.7750, 2.0315
 ITERATIONS, SMALLEST_NORM = 5, 1e-7
 # The weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
 TINY = 1e-24
+CACHED_WEIGHTS = 2**16  # so many stay in the cache from one operation to the next
 CHUNK = 384  # rows of a tall matrix that a thread takes at a time
 
 
@@ -57,21 +58,29 @@ class FlatSteps:
 
     def take(self, gradient: Tensor, learning_rate: float) -> None:
         """It uses the flat `gradient` up, as room to work in."""
-        momentum, square_decay, epsilon, muon_scale = self.rule
         self.count += 1
-        self.mean.lerp_(gradient, 1 - momentum)
-        if self.count % 100 == 0:
-            self.mean.copy_(self.mean.hardshrink(TINY))
+        for start in range(0, len(gradient), CACHED_WEIGHTS):
+            own = slice(start, start + CACHED_WEIGHTS)
+            self._update_means(gradient[own], own)
         if self._orthogonaliser:
-            torch.lerp(gradient, self.mean, momentum, out=self._muons)  # Nesterov's momentum
             self._orthogonaliser(self._muons.numpy())
-            self._muons *= muon_scale
-        self.square.lerp_(gradient.square_(), 1 - square_decay)
-        unbias = math.sqrt(1 - square_decay**self.count)
-        root = torch.add(self.square, TINY, out=gradient).sqrt_().add_(epsilon * unbias)
-        torch.div(self.mean, root, out=self._adams).mul_(unbias / (1 - momentum**self.count))
+            self._muons *= self.rule.muon_scale
         with torch.no_grad():
             torch._foreach_add_(self.parameters, self._directions, alpha=-learning_rate)
+
+    def _update_means(self, gradient: Tensor, own: slice) -> None:
+        """For some of the weights. It leaves Adam's direction, and the start of Muon's."""
+        momentum, square_decay, epsilon, _ = self.rule
+        mean, square = self.mean[own], self.square[own]
+        mean.lerp_(gradient, 1 - momentum)
+        if self.count % 100 == 0:
+            mean.copy_(mean.hardshrink(TINY))
+        if self._orthogonaliser:
+            torch.lerp(gradient, mean, momentum, out=self._muons[own])  # Nesterov's momentum
+        square.lerp_(gradient.square_(), 1 - square_decay)
+        unbias = math.sqrt(1 - square_decay**self.count)
+        root = torch.add(square, TINY, out=gradient).sqrt_().add_(epsilon * unbias)
+        torch.div(mean, root, out=self._adams[own]).mul_(unbias / (1 - momentum**self.count))
 
 
 class Orthogonaliser:

@@ -71,10 +71,8 @@ def is_transformed() -> bool:
 
 def has_hooks(module: torch.nn.Module) -> bool:
     """Whether anyone has asked to be called when this module, or a part of it, runs."""
-    return any(
-        part._forward_hooks
-        or part._forward_pre_hooks
-        or part._backward_hooks
-        or part._backward_pre_hooks
-        for part in module.modules()
-    )
+    if module._forward_hooks or module._forward_pre_hooks:
+        return True
+    if module._backward_hooks or module._backward_pre_hooks:
+        return True
+    return any(part is not None and has_hooks(part) for part in module._modules.values())

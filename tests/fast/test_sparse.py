@@ -251,6 +251,13 @@ def test_many_weights_and_any_number_of_threads_give_one_result():
     assert all(map(torch.equal, one, three))
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("count", [8, 21])
+def test_a_few_samples_give_torchs_outputs(count):
+    module, batch = Written(STYLES["view"][0]), screens(count)
+    assert_close([on_sites(module, batch)[0]], [module(batch)])
+
+
 @pytest.fixture
 def convolved(monkeypatch):
     """A list that grows whenever a layer runs on sites."""

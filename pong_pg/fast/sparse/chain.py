@@ -62,10 +62,13 @@ class Chain:
     """(B, n): what follows the flattened maps in the first Linear's input."""
 
     def then(self, step: Step, shape: Sequence[int]) -> "Chain":
-        return replace(self, steps=(*self.steps, step), shape=tuple(shape))
+        return Chain(
+            self.start, tuple(shape), self.with_gradients, (*self.steps, step), self.extras
+        )
 
     def ending_in(self, step: Step) -> "Chain":
-        return replace(self, steps=(*self.steps[:-1], step))
+        steps = (*self.steps[:-1], step)
+        return Chain(self.start, self.shape, self.with_gradients, steps, self.extras)
 
     @property
     def parameters(self) -> list[Tensor | None]:

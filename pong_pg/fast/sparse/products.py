@@ -25,6 +25,7 @@ load, store, splat, splat_from, fma, _, _ = short_vector_instructions
 # The sums that stay in registers: six pairs at a time, or four channels of a weight's gradient.
 PAIRS_AT_ONCE, CHANNELS_AT_ONCE = 6, 4
 CACHED_PAIRS = 48  # whose rows stay in the fastest cache while a weight's gradient is summed
+ROW_PARTS = 8  # into which the threads split a matrix's rows
 FEW_WEIGHTS = 20_000  # up to this many, each part of the batch sums a gradient of its own
 
 
@@ -382,3 +383,31 @@ def _add_few_outer(out: Array, left: Array, lefts: Array, right: Array, rights: 
             add_to(out, channel + 1, column, second)
             add_to(out, channel + 2, column, third)
             add_to(out, channel + 3, column, fourth)
+
+
+def few_through_linear(inputs: Tensor, weight: Tensor, pool: ThreadPool) -> Tensor:
+    """inputs @ weight.T, for a few dense samples and no gradient.
+
+    The samples lie along the lanes, so the weights are read once, as they are, on every thread.
+    """
+    panels = _panels(_array(inputs)[..., None], pool)[0]
+    result = aligned(len(weight), len(panels) * LANES)
+    result.fill(0)
+    pool.run(
+        _multiply_rows,
+        ROW_PARTS,
+        result,
+        _array(weight),
+        panels,
+        np.arange(len(weight), dtype=np.int32),
+    )
+    return torch.from_numpy(result[:, : len(inputs)].T.copy())
+
+
+@kernel
+def _multiply_rows(job: Job, result: Array, weight: Array, panels: Array, rows: Array) -> None:
+    part = first_part(job)
+    while part >= 0:
+        own = rows[len(rows) * part // ROW_PARTS : len(rows) * (part + 1) // ROW_PARTS]
+        multiply_pairs(result, own, weight, own, panels)
+        part = next_part(job)

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 from pong_pg.fast.simd import SHORT_LANES
 from pong_pg.fast.sparse.chain import Chain, Sizes, Step
 from pong_pg.fast.sparse.maps import Maps
+from pong_pg.fast.sparse.products import few_through_linear
 from pong_pg.fast.sparse.sites import Axis, sliding
 
 # Below this many samples, sorting a Linear's weights for the sites costs more than it saves.
@@ -312,9 +313,14 @@ def _linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> An
     if not isinstance(x, SparseTensor) or x.held.dense is not None or x.dtype != torch.float32:
         return None
     fits = weight.ndim == 2 and x.sizes[1:] == weight.shape[1:] and _are_plain_floats(weight, bias)
-    if not fits or x.sizes[0] < FEWEST_FOR_LINEAR:
+    if not fits:
         return None
     pieces = x.held.worked_out()
+    if x.sizes[0] < FEWEST_FOR_LINEAR:
+        if torch.is_grad_enabled() or not isinstance(pieces[0], Maps):
+            return None
+        product = few_through_linear(made_dense(x), weight, pieces[0].pool)
+        return product if bias is None else product + bias
     widths = [math.prod(piece.shape[1:]) for piece in pieces]
     output = None
     for piece, own in zip(

@@ -29,15 +29,17 @@ class SparseTwin:
         self, trunk: Any, heads: Sequence[nn.Module], inputs: Tensor, first_order: bool = False
     ) -> list[Tensor] | None:
         """Each head's output, or None if the module itself should run."""
-        if not isinstance(trunk, ScreenNetwork) or is_transformed() or not inputs.is_cpu:
+        if not isinstance(trunk, ScreenNetwork) or not inputs.is_cpu:
+            return None
+        if is_transformed() or has_hooks(trunk):
             return None
         screens: SparseTensor | None
-        if holds_spans(inputs) and len(inputs) and not has_hooks(trunk):
+        if holds_spans(inputs) and len(inputs):
             spans, past_actions = inputs.tensor_split([-RECENT_ACTIONS], dim=1)
             screens = sparse_tensor(Maps.of_spans(spans.numpy(), self.pool))
         else:
             dense, past_actions = trunk.decode(inputs)
-            screens = None if has_hooks(trunk) else as_sparse(dense, trunk, self.pool)
+            screens = as_sparse(dense, trunk, self.pool)
         if screens is None:
             return None
         features = call_on_sparse(trunk.from_observations, screens, past_actions)
