@@ -168,7 +168,8 @@ def test_textbook_reinforce_is_sound(advantage):
     assert mark("a.py:ppo", "reinforce") == "sound"
 
 
-def test_a_tiny_eps_is_not_the_clip_range():
+def test_a_tiny_eps_is_not_the_clip_range_and_nothing_is_compiled(monkeypatch):
+    monkeypatch.setattr("pong_pg.course.notebook.call_through_twin", None)
     assert mark_cells(edited("gamma=0.99,", "gamma=0.99, eps=1e-8,")) == "sound"
 
 
