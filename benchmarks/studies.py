@@ -1,6 +1,6 @@
 """Studies: the time to a verdict, the use of cores, memory, and the rate of false wins.
 
-python -m benchmarks.studies [--parts verdict cores memory false-wins]
+python -m benchmarks.studies [--parts verdict cores memory false-wins tasks]
 """
 
 import argparse
@@ -10,14 +10,24 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import ROOT, header, measure, peer_seconds, row, workspace
-from pong_pg.studies.statistics import BATCH, LOOKS, decide_in_batches
+from pong_pg.studies.statistics import (
+    ALPHA,
+    BATCH,
+    LOOKS,
+    decide_in_batches,
+    decide_once,
+    mean_over_tasks,
+    normalised,
+)
 
-PARTS = ("verdict", "cores", "memory", "false-wins")
+PARTS = ("verdict", "cores", "memory", "false-wins", "tasks")
 SHORT_RUNS = (
     "--env=CartPole-v1",
     "--surrogates",
@@ -70,11 +80,50 @@ def two_peaked(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return np.where(rng.random(shape) < 0.3, rng.normal(0, 6, shape), rng.normal(19, 1, shape))
 
 
-def false_wins(scores, variants: int, studies: int = 2000) -> float:
-    """The share of studies of equal variants in which --seeds auto calls any difference."""
+def four_tasks(rng: np.random.Generator, variants: int) -> np.ndarray:
+    """Scores (variants, tasks, seeds) of equal variants, on tasks of very unequal scales.
+
+    The last two tasks share most of a seed's luck, as two similar tasks do.
+    """
+    shape = (variants, BATCH * LOOKS)
+    luck = rng.normal(size=shape)
+    tasks = [
+        two_peaked(rng, shape),
+        np.minimum(rng.normal(450, 120, shape), 500),
+        -9000 + 2000 * luck,
+        0.5 + 0.01 * (luck + 0.3 * rng.normal(size=shape)),
+    ]
+    return np.stack(tasks, axis=1)
+
+
+def calls_a_difference(pairs_of, seeds: int | str) -> bool:
+    """`pairs_of(n)` gives the pairs to test on n seeds, and `seeds` is as --seeds takes it."""
+    results = decide_in_batches(pairs_of) if seeds == "auto" else decide_once(pairs_of(seeds))
+    return any(result.p <= ALPHA for result in results)
+
+
+def pairs_on_one_task(table: list, seeds: int) -> list:
+    baseline, *others = (scores[:seeds] for scores in table)
+    return [(other, baseline) for other in others]
+
+
+def pairs_over_tasks(table: np.ndarray, seeds: int) -> list:
+    by_task = [normalised(task[:, :seeds].tolist(), None) for task in table.swapaxes(0, 1)]
+    means = [mean_over_tasks(of_variant) for of_variant in zip(*by_task, strict=True)]
+    return pairs_on_one_task(means, seeds)
+
+
+def false_wins(scores, variants: int, seeds: int | str = "auto", studies: int = 2000) -> float:
+    """The share of studies of equal variants that call any difference."""
     tables = scores(np.random.default_rng(0), (studies, variants, BATCH * LOOKS)).tolist()
-    decided = (decide_in_batches(base, rest) for base, *rest in tables)
-    return sum(any(test.p <= 0.05 for test in tests) for tests in decided) / studies
+    return np.mean([calls_a_difference(partial(pairs_on_one_task, t), seeds) for t in tables])
+
+
+def false_wins_over_tasks(variants: int, seeds: int | str, studies: int = 4000) -> float:
+    """The same, for the verdict over all of four tasks."""
+    rng = np.random.default_rng(0)
+    tables = (four_tasks(rng, variants) for _ in range(studies))
+    return np.mean([calls_a_difference(partial(pairs_over_tasks, t), seeds) for t in tables])
 
 
 def main() -> None:
@@ -89,12 +138,17 @@ def main() -> None:
             verdicts(folder, options.seed)
         if "cores" in options.parts:
             cores(folder, options.seeds)
-        for runs in (10, 100) if "memory" in options.parts else ():
-            size = f"--seeds={runs // 2}", f"--out={folder / f'runs-{runs}'}"
-            print(f"{runs} runs: {measure('compare.py', *SHORT_RUNS, *size).peak_mb:,.0f} MB")
-        for scores in (skewed, two_peaked) if "false-wins" in options.parts else ():
-            for variants in (2, 6):
-                print(f"{variants} variants, {scores.__name__}: {false_wins(scores, variants):.2%}")
+        if "memory" in options.parts:
+            for runs in (10, 100):
+                size = f"--seeds={runs // 2}", f"--out={folder / f'runs-{runs}'}"
+                print(f"{runs} runs: {measure('compare.py', *SHORT_RUNS, *size).peak_mb:,.0f} MB")
+    if "false-wins" in options.parts:
+        for scores, variants in product((skewed, two_peaked), (2, 6)):
+            print(f"{variants} variants, {scores.__name__}: {false_wins(scores, variants):.2%}")
+    if "tasks" in options.parts:
+        for variants, seeds in product((2, 4), (5, 10, "auto")):
+            share = false_wins_over_tasks(variants, seeds)
+            print(f"{variants} variants, four tasks, --seeds {seeds}: {share:.2%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from pong_pg.studies.request import Request
     from pong_pg.studies.run import StudyResult
 
+DESCRIPTION = (
+    "Train several variants of a method, each from several random seeds, test whether their scores "
+    "differ, and write a report. The first variant is the baseline, which the others are compared "
+    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong. "
+    "Any flag of train.py applies to all the variants."
+)
+
 
 def compare(
     variants: Any = None,
@@ -30,7 +37,7 @@ def compare(
     quiet: bool = False,
     **settings: Any,
 ) -> "StudyResult":
-    """Run a study, as compare.py does, whose flags are the keywords here.
+    """Run a study, as compare.py does. Its flags are the keywords here.
 
     `variants` is a list of surrogates, a dict from names to surrogates or to dicts of settings,
     or the path of a study file. Functions and classes may stand wherever FILE.py:NAME may.
@@ -38,99 +45,166 @@ def compare(
     from pong_pg.studies.request import make_request, read_entries, read_study_file
     from pong_pg.studies.run import run_study
 
-    layers = []
+    sources = []
     if isinstance(variants, str | os.PathLike):
-        layers.append(read_study_file(Path(variants).expanduser()))
+        sources.append(read_study_file(Path(variants).expanduser()))
     elif isinstance(variants, Mapping):
-        varied = {"vary": vary} if (vary := settings.pop("vary", None)) else {}
-        own = {k: v if isinstance(v, Mapping) else {"surrogate": v} for k, v in variants.items()}
-        settings["variants"] = {name: {**varied, **entries} for name, entries in own.items()}
+        settings["variants"] = _as_sections(variants, settings.pop("vary", None))
     elif variants is not None:
         settings["surrogates"] = variants
-    layers.append(read_entries({k: v for k, v in settings.items() if v is not None}))
-    where = dict(command="pong_pg.compare(...), in Python", cluster=cluster, patience=patience)
-    request = make_request(*layers, **where)
-    return run_study(request, lambda *_: lambda *_: None) if quiet else _watched(request)
-
-
-def _parser() -> Parser:
-    parser = Parser(
-        "compare",
-        "[STUDY.toml | RUN_DIR ...] [flags]",
-        "Run variants over several seeds and write a report; with no flags, clip against the bare "
-        "ratio. The first variant is the baseline. Every train flag applies to all variants.",
+    sources.append(read_entries(_without_none(settings)))
+    request = make_request(
+        *sources, command="pong_pg.compare(...), in Python", cluster=cluster, patience=patience
     )
-    add = parser.add_argument
-    several = partial(add, nargs="+", action="extend")
-    add(
-        "paths",
-        nargs="*",
-        type=user_path,
-        metavar="PATH",
-        help="a study file, or runs to report on",
-    )
-    add("--surrogates", nargs="+", metavar="NAME", help="names or FILE.py:FUNCTION")
-    add("--algos", nargs="+", metavar="NAME", help="names or FILE.py:CLASS")
-    add("--credits", nargs="+", metavar="NAME", help="names or FILE.py:FUNCTION")
-    several("--vary", metavar="FLAG=V1,V2", help="any setting")
-    several("--tune", metavar="NAME=LOW..HIGH", help="a numeric setting or a surrogate's option")
-    add("--trials", metavar="N", help="of the tuning, for each variant [12]")
-    add("--seeds", metavar="N|auto", help="for each variant; auto adds them until it can tell [5]")
-    add("--out", metavar="DIR", help="the study folder; use it again to resume or add")
-    add("--workers", metavar="N", help="runs at once; 0 is one for each core")
-    add("--cluster", metavar="ADDRESS", help="run on this Dask scheduler")
-    parser.add_number(
-        "--patience", None, "idle seconds that end a run [60] or a check [30]", 1, 1e9
-    )
-    add("--json", action="store_true", help="print only JSON")
-    several("--check", metavar="NAME", help="examine functions, files or folders instead")
-    add(
-        "--expect",
-        type=str.lower,
-        choices=("reinforce", "ppo"),
-        help="fail what does not do this exercise",
-    )
-    parser.add_settings(leave_out=("out", "workers"))
-    return parser
+    return run_study(request) if quiet else _run_with_progress(request)
 
 
 def run(arguments: Sequence[str]) -> int:
     options = _parser().read(arguments)
     from pong_pg.checks.marking import run_checks
-    from pong_pg.studies.request import KEYS
+    from pong_pg.studies.request import STUDY_KEYS
 
-    asked = given_settings(options) | {name: getattr(options, name, None) for name in KEYS}
-    asked = {name: value for name, value in asked.items() if value is not None}
+    of_the_study = {name: getattr(options, name, None) for name in STUDY_KEYS}
+    asked = _without_none(given_settings(options) | of_the_study)
     with only_json(options.json) as emit:
         if options.check:
             settings = _settings_to_check(options, asked)
             return run_checks(options.check, settings, options.expect, options.patience, emit)
         if options.expect:
             raise InputError("--expect is for marking. Add --check, with files or a folder.")
-        result = _study(options, asked, command("compare", *arguments))
+        if any(path.is_dir() for path in options.paths):
+            result = _report_on_folders(options, asked)
+        else:
+            result = _run_from_flags(options, asked, command("compare", *arguments))
         print(f"\n{result}\n\nOpen {result.out / 'report.html'}")
         emit(result.as_dict())
     return 0 if result.has_scores else 1
 
 
-def _study(options: argparse.Namespace, asked: dict[str, Any], again: str) -> "StudyResult":
-    from pong_pg.studies.request import make_request, read_entries, read_study_file
+def _parser() -> Parser:
+    parser = Parser("compare", "[STUDY.toml | RUN_DIR ...] [flags]", DESCRIPTION)
+    add = parser.add_argument
+    add_list = partial(add, nargs="+", action="extend")
+    add(
+        "paths",
+        nargs="*",
+        type=user_path,
+        metavar="PATH",
+        help="a study file to run, or folders of finished runs to report on without training",
+    )
+    add(
+        "--surrogates",
+        nargs="+",
+        metavar="NAME",
+        help="make a variant for each of these objectives: built-in names, or FILE.py:FUNCTION",
+    )
+    add(
+        "--algos",
+        nargs="+",
+        metavar="NAME",
+        help="make a variant for each of these algorithms: built-in names, or FILE.py:CLASS",
+    )
+    add(
+        "--credits",
+        nargs="+",
+        metavar="NAME",
+        help="make a variant for each of these ways to estimate an action's advantage: built-in "
+        "names, or FILE.py:FUNCTION",
+    )
+    add_list(
+        "--vary",
+        metavar="FLAG=V1,V2",
+        help="make a variant for each value of a setting, as in lr=1e-3,3e-3",
+    )
+    add_list(
+        "--across",
+        metavar="FLAG=V1,V2",
+        help="run every variant on each of these tasks, as in env=CartPole-v1,Acrobot-v1, and "
+        "compare the variants on each task and over all of them",
+    )
+    add_list(
+        "--tune",
+        metavar="NAME=LOW..HIGH",
+        help="before comparing, search this range for each variant's best value of a setting, or "
+        "of an option of its surrogate, as in lr=1e-3..1e-2",
+    )
+    add("--trials", metavar="N", help="how many values --tune tries for each variant [12]")
+    add(
+        "--seeds",
+        metavar="N|auto",
+        help="how many times to train each variant; auto adds five at a time, up to 25, until "
+        "there is a verdict [5]",
+    )
+    add(
+        "--out",
+        metavar="DIR",
+        help="the study's folder; name it again to resume the study, or to add seeds or variants",
+    )
+    add("--workers", metavar="N", help="how many runs train at once; 0 is one for each core [0]")
+    add("--cluster", metavar="ADDRESS", help="train on the Dask cluster with this scheduler")
+    parser.add_number(
+        "--patience",
+        None,
+        "seconds after which a run that makes no progress is stopped [60], or a check [30]",
+        1,
+        1e9,
+    )
+    add("--json", action="store_true", help="print the results as JSON, and nothing else")
+    add_list(
+        "--check",
+        metavar="NAME",
+        help="do not train, but look for mistakes in these functions, files or folders",
+    )
+    add(
+        "--expect",
+        type=str.lower,
+        choices=("reinforce", "ppo"),
+        help="with --check, the exercise that the functions are meant to solve",
+    )
+    parser.add_settings(leave_out=("out", "workers"))
+    return parser
+
+
+def _as_sections(variants: Mapping[str, Any], vary: Any) -> dict[str, dict[str, Any]]:
+    """A dict of variants from Python, in the form of a study file's sections."""
+    sections = {}
+    for name, variant in variants.items():
+        section = dict(variant) if isinstance(variant, Mapping) else {"surrogate": variant}
+        sections[name] = {"vary": vary} | section if vary else section
+    return sections
+
+
+def _without_none(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entries.items() if value is not None}
+
+
+def _report_on_folders(options: argparse.Namespace, asked: dict[str, Any]) -> "StudyResult":
     from pong_pg.studies.run import report_on
 
-    files = [path for path in options.paths if not path.is_dir()]
-    if len(files) < len(options.paths):
-        if files or asked.keys() - {"out", "workers"}:
-            raise InputError("folders are only reported on. To add to a study, name it as --out.")
-        return report_on(options.paths, user_path(options.out) if options.out else None)
-    layers = [*map(read_study_file, filter(None, [options.config, *files])), read_entries(asked)]
-    where = dict(command=again, cluster=options.cluster, patience=options.patience or PATIENCE)
+    if not all(path.is_dir() for path in options.paths) or asked.keys() - {"out", "workers"}:
+        raise InputError(
+            "a folder of runs is only reported on, so it cannot go with settings or a study file. "
+            "To add to a study, name its folder as --out."
+        )
+    return report_on(options.paths, user_path(options.out) if options.out else None)
+
+
+def _run_from_flags(
+    options: argparse.Namespace, asked: dict[str, Any], again: str
+) -> "StudyResult":
+    from pong_pg.studies.request import make_request, read_entries, read_study_file
+
+    files = [options.config, *options.paths] if options.config else options.paths
+    sources = [*map(read_study_file, files), read_entries(asked)]
+    patience = options.patience or PATIENCE
     try:
-        return _watched(make_request(*layers, **where))
+        request = make_request(*sources, command=again, cluster=options.cluster, patience=patience)
+        return _run_with_progress(request)
     except Interrupted as stop:
         raise Interrupted(f"Stopped. Go on with: {again}", stop.signal_number) from None
 
 
-def _watched(request: "Request") -> "StudyResult":
+def _run_with_progress(request: "Request") -> "StudyResult":
     from pong_pg.cli.progress import StudyProgress, progress_display
     from pong_pg.studies.run import run_study
 
@@ -139,8 +213,8 @@ def _watched(request: "Request") -> "StudyResult":
 
 
 def _settings_to_check(options: argparse.Namespace, asked: dict[str, Any]) -> dict[str, Any]:
-    from pong_pg.studies.request import KEYS
+    from pong_pg.studies.request import STUDY_KEYS
 
-    if options.paths or options.config or asked.keys() & {*KEYS}:
-        raise InputError("--check is not a study. Name every function after it.")
-    return {name: asked[name] for name in asked.keys() - {"out", "workers"}}
+    if options.paths or options.config or asked.keys() & set(STUDY_KEYS):
+        raise InputError("--check does not run a study. Name every function to check after it.")
+    return {name: value for name, value in asked.items() if name not in ("out", "workers")}

@@ -80,18 +80,23 @@ class TrainingProgress:
 
 
 class StudyProgress:
-    """Turns the runs that are under way, and the number that have ended, into words."""
+    """Shows how many of a study's runs have ended, and how long the rest may take."""
+
+    TRAINING_SHARE = 0.9  # of a run's time. Scoring its final policy takes the rest
 
     def __init__(self, show: Show, news: str, total: int) -> None:
         print(news)
-        self.show, self.total = show, total
-        self.start: tuple[float, float] | None = None
+        self.show = show
+        self.total = total
+        self.first_seen: tuple[float, float] | None = None  # a time, and the share done by then
 
     def __call__(self, under_way: list[PlannedRun], ended: int) -> None:
-        # Scoring takes the last part of a run's time.
-        shares = (0.9 * min(1, r.folder.steps_so_far() / r.settings["steps"]) for r in under_way)
-        done, now = (ended + sum(shares)) / self.total, time.perf_counter()
-        self.start = self.start or (now, done)
-        gained = done - self.start[1]
-        left = duration((now - self.start[0]) * (1 - done) / gained) if gained > 0 else "?"
-        self.show(done, f"{ended} of {self.total} runs done, {left} left")
+        trained = sum(min(1, r.folder.steps_so_far() / r.settings["steps"]) for r in under_way)
+        done = (ended + self.TRAINING_SHARE * trained) / self.total
+        now = time.perf_counter()
+        self.first_seen = self.first_seen or (now, done)
+        began, done_at_first = self.first_seen
+        text = f"{ended} of {self.total} runs done"
+        if done_at_first < done < 1:
+            text += f", {duration((now - began) * (1 - done) / (done - done_at_first))} left"
+        self.show(done, text)

@@ -1,220 +1,373 @@
-"""From runs' results to comparisons, a ranked table, and warnings."""
+"""Puts the results of a study into tables and sentences, with notes on what to doubt."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from statistics import fmean
 
 from pong_pg.algorithms.surrogate import flaws_of
-from pong_pg.games.choose import game_class
-from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import Settings, flag
-from pong_pg.studies import statistics
-from pong_pg.studies.comparison import Comparison
-from pong_pg.studies.results import MILESTONES, RunResult, differing_settings
+from pong_pg.studies.comparisons import (
+    RULES,
+    AllTasks,
+    Comparison,
+    compare_across_tasks,
+    compare_within_games,
+)
+from pong_pg.studies.results import (
+    MILESTONES,
+    Group,
+    RunResult,
+    TaskResults,
+    differing_settings,
+    split_into_tasks,
+)
 from pong_pg.studies.statistics import (
-    ALPHA,
+    BATCH,
+    LOOKS,
     POCOCK_LEVEL,
-    Decision,
-    decide_in_batches,
-    decide_once,
+    Estimate,
+    iqm_estimate,
+    mean_estimate,
     present,
 )
-from pong_pg.studies.study import Study
+from pong_pg.studies.study import SEEDS_IN_A_TRIAL, Study, label_of
+from pong_pg.studies.tuning import Search
 
-_PROTOCOL = GAME_FIELDS.keys() - {"frame_stack", "actions"}
+SUMMARY_COLUMNS = ["task", "variant", "seeds", "score", "score_low", "score_high"]
+SUMMARY_COLUMNS += ["iqm", "iqm_low", "iqm_high"]
+SUMMARY_COLUMNS += ["baseline", "difference", "difference_low", "difference_high"]
+SUMMARY_COLUMNS += ["probability_of_improvement", "p", "verdict"]
 
-
-@dataclass
-class Group:
-    """A variant's runs."""
-
-    name: str
-    runs: list[RunResult]
-    tuned: Settings
-
-    @property
-    def finished(self) -> list[RunResult]:
-        return [run for run in self.runs if run.status == "finished"]
-
-    @property
-    def area(self) -> float | None:
-        areas = present([run.area for run in self.finished])
-        return fmean(areas) if areas else None
-
-    @cached_property
-    def essence(self) -> Settings:
-        return self.runs[0].essence
+Table = list[list[str]]
+"""A header, and then the rows."""
 
 
 class Analysis:
-    """`trials` are the runs of a study's tuning, which no comparison uses."""
+    """`searches` are the study's tuning. No comparison uses their runs."""
 
     def __init__(
-        self,
-        results: Sequence[RunResult],
-        study: Study | None = None,
-        trials: Sequence[RunResult] = (),
+        self, runs: Sequence[RunResult], study: Study | None = None, searches: Sequence[Search] = ()
     ) -> None:
-        self.results, self.study, self.trials = results, study, trials
+        self.runs = runs
+        self.study = study
+        self.searches = {search.variant.label: search for search in searches}
         self.in_batches = bool(study and study.in_batches)
-        games = {game_class(run.settings["env"]) for run in results}
-        self.has_rallies = all(game.has_rallies for game in games)
-        self.score_range = games.pop().score_range if len(games) == 1 else None
-        scored = [run.summary for run in results if run.status == "finished"]
-        self.has_sticky = bool(scored) and all(s["score_sticky"] is not None for s in scored)
-        # Training with sticky actions aims at the sticky score, so that is the one to test.
-        by_sticky = self.has_sticky and all(run.settings["sticky"] for run in results)
-        self.judged_on = "score_sticky" if by_sticky else "score"
-        # Leaving a broken run out would reward a variant for breaking.
-        lowest = min((summary[self.judged_on] for summary in scored), default=None)
-        self.worst = self.score_range[0] if self.score_range else lowest
+        self.tasks = split_into_tasks(runs)
+        self.groups = [group for task in self.tasks for group in task.groups]
+        self.variant_names = list(dict.fromkeys(run.variant for run in runs))
+        self.overall: AllTasks | None = None
+        if study and study.tasks:
+            self.overall = AllTasks(self.tasks)
+            values = [task.values for task in study.tasks]
+            compared = compare_across_tasks(self.overall, values, self.in_batches)
+        else:
+            compared = compare_within_games(self.tasks, self.in_batches)
+        comparisons, self.seeds_wanted = compared
+        places = {name: place for place, name in enumerate(self.variant_names)}
+        self.comparisons = sorted(comparisons, key=lambda one: places[one.variant])
 
-        by_variant = defaultdict(list)
-        for run in results:
-            by_variant[run.variant].append(run)
-        tuned = {variant.name: variant.tuned for variant in study.variants} if study else {}
-        self.groups = [
-            Group(name, runs, tuned.get(name) or {}) for name, runs in by_variant.items()
-        ]
-        self.baseline = self.groups[0]
-        decide = decide_in_batches if self.in_batches else decide_once
-        base, *others = map(self.by_seed, self.groups)
-        self.decisions = decide(base, others)
+    def tuned(self, group: Group) -> Settings:
+        """The values that tuning chose for this variant, if it was tuned."""
+        search = self.searches.get(group.label)
+        return (search.variant.tuned or {}) if search else {}
 
-    def by_seed(self, group: Group, key: str = "") -> list[float | None]:
-        """None for a run that does not count. A seed that is there twice counts once."""
-        runs = {run.seed: run for run in sorted(group.runs, key=lambda run: run.counts)}
-        return [self.score_of(runs[seed], key) for seed in sorted(runs)]
+    # Tables
 
-    def score_of(self, run: RunResult, key: str = "") -> float | None:
-        return run.summary.get(key or self.judged_on, self.worst) if run.counts else None
+    def table(self) -> Table:
+        """A row for each variant on each task, with the best variant of a task first."""
+        return _as_table([self._row(task, group) for task in self.tasks for group in task.ranking])
 
-    def scores(self, group: Group, key: str = "") -> list[float]:
-        if key == "score_sticky" and not self.has_sticky:
+    def grid(self) -> Table:
+        """With --across: a row for each variant, best first, and a column for each task."""
+        if self.overall is None:
             return []
-        return present(self.by_seed(group, key))
+        decimals = self.overall.decimals
+        scale = "normalised " if self.overall.normalised else ""
+        rows = []
+        for name, (means, iqm) in self.overall.estimates().items():
+            place = self.variant_names.index(name)
+            row = {"variant": name}
+            for number, task in enumerate(self.tasks):
+                cell = _mean_text(task.scores(task.groups[place]), task.decimals)
+                verdict = self.comparisons[place - 1].by_task[number].verdict if place else ""
+                row[task.name] = f"{cell} {verdict}" if verdict in ("better", "worse") else cell
+            row[f"{scale}mean [95%]"] = _mean_text(means, decimals)
+            row[f"{scale}IQM [95%]"] = iqm.text(decimals) if iqm else ""
+            rows.append(row)
+        return _as_table(rows)
 
-    def median_run(self, group: Group) -> RunResult | None:
-        ranked = sorted(group.finished, key=lambda run: run.summary[self.judged_on])
-        return ranked[(len(ranked) - 1) // 2] if ranked else None
-
-    @cached_property
-    def ranking(self) -> list[Group]:
-        return sorted(self.groups, key=lambda group: -fmean(self.scores(group) or [-math.inf]))
-
-    @cached_property
-    def comparisons(self) -> list[Comparison]:
-        return list(map(self._compare, self.groups[1:], self.decisions))
-
-    def verdicts(self) -> list[str]:
-        if len(self.groups) == 1:
-            return ["There is one variant, so there is nothing to compare it with."]
-        return list(map(str, self.comparisons))
-
-    def table(self) -> list[list[str]]:
-        """A header, then a row for each variant, the best first."""
-        rows = list(map(self._row, self.ranking))
-        shown = [name for name in rows[0] if any(row[name] for row in rows)]
-        return [shown, *([row[name] or "-" for name in shown] for row in rows)]
+    def summary_rows(self) -> list[Settings]:
+        """The scores and verdicts as plain numbers. The rows over all tasks come last."""
+        rows = []
+        by_name = {one.variant: one for one in self.comparisons}
+        for number, task in enumerate(self.tasks):
+            for group in task.groups:
+                one = by_name.get(group.name)
+                if one and one.by_task:
+                    one = one.by_task[number]
+                scores = task.scores(group)
+                rows.append(
+                    _summary_row(task.name, group.name, scores, iqm_estimate([scores]), one)
+                )
+        if self.overall:
+            everywhere = "all, normalised" if self.overall.normalised else "all"
+            estimates = self.overall.estimates()
+            for name in self.variant_names:
+                rows.append(_summary_row(everywhere, name, *estimates[name], by_name.get(name)))
+        return rows
 
     def trial_rows(self) -> list[Settings]:
-        tried = {v.name: v.trials for v in self.study.variants} if self.study else {}
+        """A row for each run of the tuning, with the values that it tried."""
+        rows = []
+        for search in self.searches.values():
+            for number, trial in enumerate(search.trials):
+                for run in trial.runs:
+                    names = {key: value for key, value in run.identity.items() if key != "seed"}
+                    rows.append(
+                        names | dict(trial=number, seed=run.seed) | trial.values | run.figures
+                    )
+        return rows
+
+    def _row(self, task: TaskResults, group: Group) -> dict[str, str]:
+        finished, planned = len(group.finished), len(group.runs)
+        iqm = iqm_estimate([task.scores(group)])
+        area_style = ".1%" if task.has_rallies else f".{task.decimals}f"
+        row = {
+            "task": task.name if len(self.tasks) > 1 else "",
+            "variant": group.name,
+            "tuned": self._tuned_text(group),
+            "seeds": str(planned) if finished == planned else f"{finished} of {planned}",
+            "score [95%]": _mean_text(task.scores(group, "score"), task.decimals),
+            "sticky [95%]": _mean_text(task.scores(group, "score_sticky"), task.decimals),
+            "IQM [95%]": iqm.text(task.decimals) if iqm else "",
+            "area under curve": "" if group.area is None else format(group.area, area_style),
+        }
+        for score in MILESTONES:
+            row[f"steps to {score}"] = _median_steps(group, score) if task.has_rallies else ""
+        return row
+
+    def _tuned_text(self, group: Group) -> str:
+        parts = []
+        for name, value in self.tuned(group).items():
+            arbitrary = name in self.searches[group.label].arbitrary_settings()
+            parts.append(f"{name}={value:g}" + (" (no winner)" if arbitrary else ""))
+        return ", ".join(parts)
+
+    # Sentences
+
+    def verdicts(self) -> list[str]:
+        if not self.comparisons:
+            return ["There is one variant, so there is nothing to compare it with."]
+        return [one.sentence for one in self.comparisons]
+
+    def verdicts_by_task(self) -> list[str]:
         return [
-            dict(variant=run.variant, trial=run.trial, seed=run.seed)
-            | tried[run.variant][run.trial or 0]
-            | run.figures
-            for run in self.trials
+            f"On {task.name}, {on_task.sentence}"
+            for one in self.comparisons
+            for task, on_task in zip(self.tasks, one.by_task, strict=False)
         ]
+
+    def ranking_changes(self) -> list[str]:
+        """With --across: whether the variants come in the same order on every task."""
+        if self.overall is None or len(self.tasks) < 2 or not self.comparisons:
+            return []
+        said = []
+        for one in self.comparisons:
+            verdicts = [(t.name, c.verdict) for t, c in zip(self.tasks, one.by_task, strict=True)]
+            wins = [task for task, verdict in verdicts if verdict == "better"]
+            losses = [task for task, verdict in verdicts if verdict == "worse"]
+            if wins and losses:
+                said.append(
+                    f"The ranking changes with the task: {one.variant} is better than "
+                    f"{one.baseline} on {', '.join(wins)}, and worse on {', '.join(losses)}."
+                )
+        tasks_by_order: dict[str, list[str]] = {}
+        for task in self.tasks:
+            tasks_by_order.setdefault(_order(task), []).append(task.name)
+        if len(tasks_by_order) == 1:
+            return said or [f"The ranking by mean score is {_order(self.tasks[0])} on every task."]
+        orders = "; ".join(f"{order} on {', '.join(on)}" for order, on in tasks_by_order.items())
+        if said:
+            return [*said, f"By mean score, it is {orders}."]
+        return [f"The ranking by mean score changes with the task, perhaps only by luck: {orders}."]
 
     def differences(self) -> Iterator[str]:
         for one in self.comparisons:
-            each = [
-                f"{flag(name)} ({a!r} against {b!r})" for name, (a, b) in one.differences.items()
-            ]
+            each = [f"{flag(n)} ({a!r} against {b!r})" for n, (a, b) in one.differences.items()]
+            by_task = {name: None for on_task in one.by_task for name in on_task.differences}
+            each += [f"{flag(n)} (by task)" for n in by_task if n not in one.differences]
             yield f"{one.variant} differs from {one.baseline} in {', '.join(each) or 'no setting'}."
 
-    def warnings(self) -> Iterator[str]:
-        for run in (*self.results, *self.trials):
-            if run.status != "finished":
-                counted = run.counts and self.worst is not None
-                effect = "counts as the worst score" if counted else "is left out"
-                cause = f"{run.status} ({run.reason.rstrip('.')})"
-                which = "Seed" if run in self.results else "Tuning seed"
-                yield f"{which} {run.seed} of {run.variant} {effect}: {cause}."
-        differing = differing_settings([group.essence for group in self.groups])
-        if rules := [flag(name) for name in differing if name in _PROTOCOL]:
-            yield f"The protocols differ ({', '.join(rules)}), so the scores may not be comparable."
-        frames = [run.summary["frames"] for group in self.groups for run in group.finished]
-        if frames and max(frames) > 1.1 * min(frames):
-            yield f"The budgets differ: from {min(frames):,} to {max(frames):,} frames."
-        for variant in self.study.variants if self.study else ():
-            for name, value in (variant.tuned or {}).items():
-                if not 0.1 < variant.ranges[name].place_of(value) < 0.9:
-                    yield f"The best {name} for {variant.name} is at the edge of its range."
-        if len({bool(group.tuned) for group in self.groups}) > 1:
-            yield "Some variants were tuned and others were not, which favours the tuned ones."
-        if self.study and self.study.extended:
-            yield "Seeds were added by hand. If a result prompted that, p is too small."
-        for group in self.groups:
-            if len({run.seed for run in group.runs}) < len(group.runs):
-                yield f"{group.name} has the same seed more than once. Repeats count once."
-            for flaw in flaws_of(group.runs[0].settings):
-                yield f"{group.name} is flawed on purpose: {flaw}."
+    def method(self) -> str:
+        """A paragraph for a paper, which says how these runs were made and compared."""
+        said = ["Each run of a variant had its own random seed."]
+        said += [self._how_trained(task) for task in self.tasks]
+        if self.study and self.searches:
+            ranges = {
+                f"{name} from {span.low:g} to {span.high:g}": None
+                for search in self.searches.values()
+                for name, span in search.variant.ranges.items()
+            }
+            tuned = dict.fromkeys(search.variant.name for search in self.searches.values())
+            where = " on each task" if self.overall else ""
+            said.append(
+                f"We tuned {', '.join(tuned)} separately{where} ({'; '.join(ranges)}), with "
+                f"{self.study.trials} trials of {SEEDS_IN_A_TRIAL} seeds, and report new seeds."
+            )
+        if any(run.broke for run in self.runs):
+            said.append("A run that diverged or failed was given the worst score of its task.")
+        left_out = sum(not run.counts for run in self.runs)
+        if left_out:
+            said.append(f"{left_out} of {len(self.runs)} runs had no score, and were left out.")
+        if any(one.p is not None for one in self.comparisons):
+            said += self._how_tested()
+        else:
+            said.append("No difference was tested.")
+        return " ".join(said)
 
-    def _compare(self, group: Group, decision: Decision) -> Comparison:
-        sides, p = (group, self.baseline), decision.p
-        ours, theirs = (present(self.by_seed(side)[: decision.seeds]) for side in sides)
-        names = differing_settings([side.essence for side in sides])
-        differences = {name: (group.essence[name], self.baseline.essence[name]) for name in names}
-        blank = Comparison(group.name, self.baseline.name, len(ours), self.judged_on, differences)
-        if p is None or not any(side.finished for side in sides):
-            return blank
-        level = POCOCK_LEVEL if self.in_batches else ALPHA
-        gap, low, high = statistics.difference_estimate(ours, theirs, level)
-        # Equal scores, or stand-ins for broken runs, say nothing of how far a seed can stray.
-        varied = any(len(set(side)) > 1 for side in (ours, theirs))
-        measured = varied and all(side.finished for side in sides)
-        interval = (low, high) if measured and low is not None and high is not None else None
-        caveat = ""
-        if any(run.counts and not run.summary for side in sides for run in side.runs):
-            caveat += " Broken runs count as the worst score."
-        best_possible = statistics.smallest_p(len(ours), len(theirs)) * len(self.decisions)
-        if p > ALPHA and best_possible > level:
-            caveat += " That is too few seeds to tell."
-        return replace(
-            blank,
-            verdict="undecided" if p > ALPHA else "better" if gap > 0 else "worse",
-            p=p,
-            score=fmean(ours),
-            baseline_score=fmean(theirs),
-            difference=gap,
-            interval=interval,
-            probability_of_improvement=statistics.probability_of_improvement(ours, theirs),
-            ruled_out=max(map(abs, interval)) if interval else None,
-            caveat=caveat,
+    def _how_trained(self, task: TaskResults) -> str:
+        runs = [run for group in task.groups for run in group.runs if run.trained]
+        if not runs:
+            return f"On {task.name}, no run finished."
+        seeds = _span([len(task.by_seed(group)) for group in task.groups], "run")
+        steps = _span([run.summary["steps"] for run in runs], "step")
+        games = _span([run.settings["eval_games"] for run in runs], "game")
+        sticky = " with sticky actions" if task.judged_on == "score_sticky" else ""
+        return (
+            f"On {task.name}, each variant had {seeds} of {steps}, and a run's score is the mean "
+            f"of {games}{sticky}, played by its final policy."
         )
 
-    def _row(self, group: Group) -> dict[str, str]:
-        def mean(scores: list[float]) -> str:
-            return str(statistics.mean_estimate(scores)) if scores else ""
+    def _how_tested(self) -> Iterator[str]:
+        yield (
+            "Variants were compared with the baseline by a two-sided permutation test of the mean "
+            "score, with Holm's correction for the number of comparisons, at the 0.05 level."
+        )
+        yield "Intervals are 95% intervals: Student's for a mean, and Welch's for a difference."
+        if self.in_batches:
+            yield (
+                f"Seeds were added {BATCH} at a time, up to {BATCH * LOOKS}, while a comparison "
+                f"was undecided. Each look used Pocock's level of {POCOCK_LEVEL}, for which "
+                "p-values and the intervals of differences are adjusted."
+            )
+        if self.study and self.study.extended:
+            yield "Seeds were added after the study began, for which p-values are not adjusted."
+        if self.overall:
+            if self.overall.normalised:
+                yield (
+                    "Each task's scores were normalised from 0 to 1, between the lowest and the "
+                    "highest that the game allows or, where those are unknown, that any run got."
+                )
+            yield (
+                "The test over all tasks is of each seed's mean over the tasks. The probability of "
+                "improvement is averaged over the tasks, and the interval of the interquartile "
+                "mean (IQM) is from a bootstrap stratified by task (Agarwal et al., 2021)."
+            )
 
-        ended, planned = len(group.finished), len(group.runs)
-        area_style = ".1%" if self.has_rallies else ".1f"
-        row = {
-            "variant": group.name,
-            "tuned": ", ".join(f"{name}={value:g}" for name, value in group.tuned.items()),
-            "seeds": str(planned) if ended == planned else f"{ended} of {planned}",
-            "score [95%]": mean(self.scores(group, "score")),
-            "sticky [95%]": mean(self.scores(group, "score_sticky")),
-            "IQM [95%]": str(statistics.iqm_estimate(self.scores(group)) or ""),
-            "area under curve": "" if group.area is None else format(group.area, area_style),
-        }
-        for score in MILESTONES if self.has_rallies else ():
-            reached = sorted(filter(None, (run.milestones.get(score) for run in group.runs)))
-            # The median over all seeds: one that never got there counts as the slowest.
-            median = f"{reached[planned // 2]:,}" if len(reached) > planned // 2 else "not reached"
-            row[f"steps to {score}"] = f"{median} ({len(reached)}/{planned})" * bool(reached)
-        return row
+    # Notes
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Everything that should make a reader careful with the verdicts."""
+        notes = []
+        for task in self.tasks:
+            for group in task.groups:
+                notes += _notes_on_runs("Seed", group.runs, task.worst_score is not None)
+        for search in self.searches.values():
+            notes += _notes_on_runs("Tuning seed", search.runs, has_worst_score=True)
+            notes += search.notes()
+        for task in self.tasks:
+            notes += _notes_on_fairness(task)
+        if 0 < len(self.searches) < len(self.groups):
+            notes.append("Some variants were tuned and others were not, which favours the tuned.")
+        if self.study and self.study.extended:
+            notes.append("Seeds were added by hand. If a result prompted that, p is too small.")
+        for group in self.groups:
+            if len({run.seed for run in group.runs}) < len(group.runs):
+                notes.append(f"{group.label} has the same seed more than once. Repeats count once.")
+            for flaw in flaws_of(group.runs[0].settings):
+                notes.append(f"{group.name} is flawed on purpose: {flaw}.")
+        return list(dict.fromkeys(notes))
+
+
+def _notes_on_runs(kind: str, runs: Sequence[RunResult], has_worst_score: bool) -> Iterator[str]:
+    for run in runs:
+        if run.status != "finished":
+            effect = "counts as the worst score" if run.broke and has_worst_score else "is left out"
+            cause = f"{run.status} ({run.reason.rstrip('.')})"
+            if run.trained:
+                effect, cause = "is left out of the scores", run.reason
+            yield f"{kind} {run.seed} of {label_of(run.variant, run.task)} {effect}: {cause}."
+
+
+def _notes_on_fairness(task: TaskResults) -> Iterator[str]:
+    differing = differing_settings([group.settings for group in task.groups])
+    rules = [flag(name) for name in differing if name in RULES]
+    if rules:
+        yield f"The protocols differ ({', '.join(rules)}), so the scores may not be comparable."
+    frames = [run.summary["frames"] for group in task.groups for run in group.finished]
+    if frames and max(frames) > 1.1 * min(frames):
+        yield f"The budgets differ: from {min(frames):,} to {max(frames):,} frames."
+    baseline_scores = task.by_seed(task.baseline)
+    for group in task.groups[1:]:
+        if task.by_seed(group) == baseline_scores and len(set(present(baseline_scores))) > 1:
+            yield (
+                f"{group.label} scored exactly as {task.baseline.name} did with every seed, so "
+                "what sets it apart may have had no effect at all."
+            )
+
+
+def _summary_row(
+    task: str, variant: str, scores: list[float], iqm: Estimate | None, one: Comparison | None
+) -> Settings:
+    row: Settings = dict.fromkeys(SUMMARY_COLUMNS)
+    row |= dict(task=task, variant=variant, seeds=len(scores))
+    if scores:
+        row["score"], row["score_low"], row["score_high"] = mean_estimate(scores)
+    if iqm:
+        row["iqm"], row["iqm_low"], row["iqm_high"] = iqm
+    if one and one.difference is not None:
+        row |= dict(baseline=one.baseline, difference=one.difference, p=one.p, verdict=one.verdict)
+        row["difference_low"], row["difference_high"] = one.interval or (None, None)
+        row["probability_of_improvement"] = one.probability_of_improvement
+    return row
+
+
+def _as_table(rows: list[dict[str, str]]) -> Table:
+    """Columns that are empty in every row are left out."""
+    shown = [name for name in rows[0] if any(row[name] for row in rows)]
+    return [shown, *([row[name] or "-" for name in shown] for row in rows)]
+
+
+def _mean_text(scores: list[float], decimals: int) -> str:
+    return mean_estimate(scores).text(decimals) if scores else ""
+
+
+def _median_steps(group: Group, score: int) -> str:
+    """A run that ended without reaching the score counts as the slowest."""
+    ended = [run for run in group.runs if run.trained or run.broke]
+    reached = sorted(filter(None, (run.milestones.get(score) for run in ended)))
+    if not reached:
+        return ""
+    middle = len(ended) // 2
+    median = f"{reached[middle]:,}" if middle < len(reached) else "not reached"
+    return f"{median} ({len(reached)}/{len(ended)})"
+
+
+def _order(task: TaskResults) -> str:
+    """The variants that have scores, by their means, as in "a > b = c"."""
+    means = [(g.name, fmean(task.scores(g))) for g in task.ranking if task.scores(g)]
+    if not means:
+        return "unknown"
+    text = means[0][0]
+    for (_, higher), (name, lower) in pairwise(means):
+        text += f" {'>' if higher > lower else '='} {name}"
+    return text
+
+
+def _span(counts: list[int], noun: str) -> str:
+    low, high = min(counts), max(counts)
+    if low < high:
+        return f"{low:,} to {high:,} {noun}s"
+    return f"one {noun}" if low == 1 else f"{low:,} {noun}s"

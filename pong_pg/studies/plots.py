@@ -1,7 +1,11 @@
-"""A study's figures. Each variant keeps one colour, and a panel with nothing in it is left out."""
+"""A study's figures: those of its report, and single ones that are fit for a paper.
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+A variant has the same colour in all of them. Scores on different tasks never share an axis.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,11 +15,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
-from pong_pg.studies.analysis import Analysis, Group
+from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.illustrations import RATIOS
-from pong_pg.studies.statistics import Band, band_of, mean_estimate
+from pong_pg.studies.results import Group, RunResult, TaskResults, metrics_with_values
+from pong_pg.studies.statistics import Curve, band_of, mean_estimate, smoothed
+from pong_pg.studies.study import folder_name
+from pong_pg.studies.tuning import Search
 
-FEW, MOST = 4, 40  # with more than a few variants, each gets a panel; past the most, none does
+FEW_VARIANTS = 4  # with more than this, overlapping bands cannot be read
+MAX_VARIANTS, MAX_TASKS, MAX_PANELS = 40, 12, 40  # what lies beyond these is not drawn
+PAGE_WIDTH, PAPER_WIDTH = 11, 5  # inches
 TITLES = NOISE | {
     "points_won": "Share of points won",
     "window_score": "Score in one rollout",
@@ -24,194 +33,344 @@ TITLES = NOISE | {
     "kl": "KL of an update",
     "clip_fraction": "Clip fraction",
 }
-SCORES = {"score": "Final score", "score_sticky": "Final score with sticky actions"}
+SCORE_TITLES = {"score": "Final score", "score_sticky": "Final score with sticky actions"}
+
+Colours = dict[str, Any]
+"""The colour of each variant, by its name."""
 
 
-def draw_all(analysis: Analysis, shapes: Iterable[Any]) -> Iterator[tuple[str, Figure]]:
-    groups = analysis.groups[:MOST]
-    runs = [run for group in groups for run in group.runs if run.counts]
-    known = {name: None for run in runs for name, x in run.metrics.items() if np.isfinite(x).any()}
-    # Whole games of Pong end too late in a short run to make a curve.
-    progress = [name for name in ("points_won", "window_score", "score") if name in known][:1]
-    figures = {"scores": _scores(analysis)}
-    if len(groups) > FEW and progress:
-        figures["curves"] = _a_curve_each(analysis, progress[0])
-    else:
-        figures["curves"] = _curves(
-            groups, [(x, y) for y in progress for x in ("frames", "seconds")]
-        )
-    inside = [name for name in ("entropy", "kl", "clip_fraction") if name in known]
-    figures["diagnostics"] = _curves(groups, [("frames", name) for name in inside])
-    figures["measurements"] = _measurements(groups) if NOISE.keys() <= known.keys() else None
-    figures["own-metrics"] = _curves(groups, [("frames", name) for name in own_columns(known)[:12]])
-    figures["tuning"] = _tuning(analysis)
-    figures["objectives"] = _objectives(groups, list(shapes))
+class Panel(NamedTuple):
+    """One metric against another, for the variants on one task."""
+
+    task: TaskResults
+    x: str
+    y: str
+
+
+def report_figures(
+    analysis: Analysis, shapes: Mapping[str, np.ndarray]
+) -> Iterator[tuple[str, Figure]]:
+    """Each figure that has something to show, by name. `shapes` are the variants' objectives."""
+    colours = _colours(analysis)
+    tasks = analysis.tasks[:MAX_TASKS]
+    known = metrics_with_values(analysis.runs)
+
+    def metrics_figure(names: Sequence[str]) -> Figure | None:
+        panels = [Panel(task, "frames", name) for task in tasks for name in names if name in known]
+        return _curves_figure(panels, colours)
+
+    figures = {
+        "overall": _overall_figure(analysis, colours, PAGE_WIDTH),
+        "scores": _scores_figure(tasks, colours),
+        "curves": _learning_figure(tasks, colours),
+        "diagnostics": metrics_figure(["entropy", "kl", "clip_fraction"]),
+        "own-metrics": metrics_figure(own_columns(known)[:12]),
+        "tuning": _tuning_figure(analysis, colours),
+        "objectives": _objectives_figure(shapes, colours),
+    }
+    if NOISE.keys() <= set(known):
+        figures["measurements"] = _measurements_figure(tasks, colours)
     return ((name, figure) for name, figure in figures.items() if figure)
 
 
-def _colour(number: int) -> Any:
-    return colormaps["tab20"](2 * number % 20 + number // 10 % 2)
+def paper_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
+    """Figures of one plot each, with no title. Curves go by steps, and show their whole bands."""
+    colours = _colours(analysis)
+    overall = _overall_figure(analysis, colours, PAPER_WIDTH)
+    if overall:
+        yield "overall", overall
+    for task in analysis.tasks[:MAX_TASKS]:
+        ending = f"-{folder_name(task.name)}" if len(analysis.tasks) > 1 else ""
+        scores = _scores_by_variant(task, task.judged_on)
+        if scores:
+            figure = Figure(figsize=(PAPER_WIDTH, _height_for(len(scores))), layout="constrained")
+            axes = figure.add_subplot()
+            _draw_scores(axes, scores, task.baseline.name, colours)
+            axes.set_xlabel(SCORE_TITLES[task.judged_on])
+            yield f"scores{ending}", figure
+        if task.progress_metric:
+            groups = task.groups[:MAX_VARIANTS]
+            height = 3.2 + 0.22 * math.ceil(len(groups) / 2)
+            figure = Figure(figsize=(PAPER_WIDTH, height), layout="constrained")
+            axes = _add_panel(figure, 1, 1, 1)
+            for group in groups:
+                _draw_curves(axes, group, "steps", task.progress_metric, colours[group.name])
+            axes.set(xlabel="Steps", ylabel=TITLES[task.progress_metric], xlim=(0, None))
+            _add_legend(figure, {group.name: colours[group.name] for group in groups}, columns=2)
+            yield f"curves{ending}", figure
+
+
+# Layout
+
+
+def _colours(analysis: Analysis) -> Colours:
+    """The palette has ten strong colours, each followed by a pale one. The strong go first."""
+    palette = colormaps["tab20"]
+    names = analysis.variant_names
+    return {name: palette(2 * i % 20 + i // 10 % 2) for i, name in enumerate(names)}
 
 
 def _plain(name: str) -> str:
-    """A user's name as text, not as a formula, and short enough to fit."""
+    """A user's name, made short enough to fit, and kept from being read as a formula."""
     return (name if len(name) <= 36 else name[:35] + "…").replace("$", r"\$")
 
 
-def _grid(
-    count: int, named: Sequence[Group] = (), small: bool = False
-) -> tuple[Figure, list[Axes]]:
-    columns = min(count, 5 if small else 3)
-    rows = -(-count // columns)
-    height = (2.1 if small and count > 3 else 3.2) * rows + 0.25 * (1 + len(named) // 5)
-    figure = Figure(figsize=(11, height), layout="constrained")
-    if named:
-        lines = [Line2D([], [], color=_colour(i), linewidth=2.5) for i in range(len(named))]
-        names = [_plain(group.name) for group in named]
-        figure.legend(lines, names, loc="outside upper center", ncols=5, frameon=False)
-    panels = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-    for axes in panels:
-        axes.grid(alpha=0.25)
-        axes.tick_params(labelsize=8 if small else 10)
-    return figure, panels
+def _height_for(rows: int) -> float:
+    return 1.2 + 0.36 * rows
 
 
-def _scores(analysis: Analysis) -> Figure | None:
-    ranking = [group for group in analysis.ranking[: 3 * MOST] if analysis.scores(group)]
-    if not ranking:
+def _grid(count: int, columns: int = 3, legend: Colours | None = None) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    row_height = 2.1 if columns > 3 else 3.2
+    legend_height = 0.25 * (1 + len(legend or {}) // 5)
+    figure = Figure(figsize=(PAGE_WIDTH, row_height * rows + legend_height), layout="constrained")
+    if legend:
+        _add_legend(figure, dict(list(legend.items())[:MAX_VARIANTS]), columns=5)
+    return figure, [_add_panel(figure, rows, columns, place + 1) for place in range(count)]
+
+
+def _add_panel(figure: Figure, rows: int, columns: int, place: int) -> Axes:
+    axes = figure.add_subplot(rows, columns, place)
+    axes.grid(alpha=0.25)
+    axes.tick_params(labelsize=8 if columns > 3 else 10)
+    return axes
+
+
+def _add_legend(figure: Figure, colours: Colours, columns: int) -> None:
+    lines = [Line2D([], [], color=colour, linewidth=2.5) for colour in colours.values()]
+    names = [_plain(name) for name in colours]
+    figure.legend(lines, names, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def _title(what: str, task: TaskResults, several_tasks: bool) -> str:
+    return f"{_plain(task.name)}\n{what}" if several_tasks else what
+
+
+# Final scores
+
+
+def _scores_by_variant(task: TaskResults, kind: str) -> dict[str, list[float]]:
+    scores = {group.name: task.scores(group, kind) for group in task.ranking[: 3 * MAX_VARIANTS]}
+    return {name: values for name, values in scores.items() if values}
+
+
+def _draw_scores(
+    axes: Axes, scores: Mapping[str, list[float]], baseline: str, colours: Colours
+) -> None:
+    """A row for each variant, with a dot for each seed and a bar for the mean's interval."""
+    for row, (name, values) in enumerate(scores.items()):
+        centre, low, high = mean_estimate(values)
+        bar: dict[str, Any] = dict(linewidth=9, alpha=0.3, solid_capstyle="butt")
+        axes.plot(np.array([low, high], float), [row, row], color=colours[name], **bar)
+        heights = row + np.linspace(-0.15, 0.15, len(values)) if len(values) > 1 else [row]
+        axes.plot(values, heights, "o", color=colours[name], markersize=4)
+        axes.plot(centre, row, "|", color="black", markersize=16)
+        if name == baseline:
+            axes.axvline(centre, color="grey", linestyle=":", linewidth=1)
+    axes.set_ylim(len(scores) - 0.5, -0.5)
+    axes.set_yticks(range(len(scores)), [_plain(name) for name in scores])
+    axes.grid(axis="x", alpha=0.25)
+
+
+def _scores_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure | None:
+    """A panel for each task. A single task shows its other kind of score too, if it has one."""
+    wanted = [(task, task.judged_on) for task in tasks]
+    if len(tasks) == 1:
+        wanted += [(tasks[0], kind) for kind in SCORE_TITLES if kind != tasks[0].judged_on]
+    panels = [(task, kind, _scores_by_variant(task, kind)) for task, kind in wanted]
+    panels = [(task, kind, scores) for task, kind, scores in panels if scores]
+    if not panels:
         return None
-    keys = sorted(SCORES, key=lambda key: key != analysis.judged_on)[: 1 + analysis.has_sticky]
-    figure = Figure(figsize=(11, 1.2 + 0.36 * len(ranking)), layout="constrained")
-    for axes, key in zip(
-        figure.subplots(1, len(keys), sharey=True, squeeze=False)[0], keys, strict=True
-    ):
-        for row, group in enumerate(ranking):
-            scores, colour = analysis.scores(group, key), _colour(analysis.groups.index(group))
-            centre, low, high = mean_estimate(scores)
-            axes.plot(
-                [low, high], [row, row], color=colour, linewidth=9, alpha=0.3, solid_capstyle="butt"
-            )
-            heights = row + np.linspace(-0.15, 0.15, len(scores)) * (len(scores) > 1)
-            axes.plot(scores, heights, "o", color=colour, markersize=4)
-            axes.plot(centre, row, "|", color="black", markersize=16)
-            if group is analysis.baseline:
-                axes.axvline(centre, color="grey", linestyle=":", linewidth=1)
-        axes.set(title=SCORES[key], ylim=(len(ranking) - 0.5, -0.5))
-        axes.set_yticks(range(len(ranking)), [_plain(group.name) for group in ranking])
-        axes.grid(axis="x", alpha=0.25)
-        if analysis.score_range:
-            axes.set_xlim(analysis.score_range[0] - 1, analysis.score_range[1] + 1)
+    columns = min(len(panels), 2)
+    rows = math.ceil(len(panels) / columns)
+    height = rows * _height_for(max(len(scores) for _, _, scores in panels))
+    figure = Figure(figsize=(PAGE_WIDTH, height), layout="constrained")
+    for place, (task, kind, scores) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        _draw_scores(axes, scores, task.baseline.name, colours)
+        axes.set_title(_title(SCORE_TITLES[kind], task, len(tasks) > 1))
+        if task.score_range:
+            axes.set_xlim(task.score_range[0] - 1, task.score_range[1] + 1)
     return figure
 
 
-def _band(group: Group, x: str, y: str) -> Band | None:
-    return band_of(
-        [(r.metrics[x], r.metrics[y]) for r in group.runs if r.counts and y in r.metrics]
-    )
+def _overall_figure(analysis: Analysis, colours: Colours, width: float) -> Figure | None:
+    if analysis.overall is None:
+        return None
+    estimates = list(analysis.overall.estimates().items())[: 3 * MAX_VARIANTS]
+    scores = {name: means for name, (means, _) in estimates if means}
+    if not scores:
+        return None
+    figure = Figure(figsize=(width, _height_for(len(scores))), layout="constrained")
+    axes = figure.add_subplot()
+    _draw_scores(axes, scores, analysis.variant_names[0], colours)
+    score = "Normalised score" if analysis.overall.normalised else "Final score"
+    axes.set_xlabel(f"{score}, mean over all tasks")
+    return figure
 
 
-def _draw(axes: Axes, band: Band | None, colour: Any, shaded: bool = True) -> None:
-    if band:
-        axes.plot(band.x, band.mean, color=colour, linewidth=1.8, marker="o" * (len(band.x) < 3))
-        if shaded:
-            axes.update_datalim([(band.x[0], value) for value in band.seen])
-            limits = axes.dataLim.frozen()  # with few seeds, an interval can dwarf the curves
-            axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+# Curves
+
+
+def _curves_of(runs: Sequence[RunResult], x: str, y: str) -> list[Curve]:
+    drawable = [run.metrics for run in runs if x in run.metrics and y in run.metrics]
+    return [smoothed(m[x], m[y]) for m in drawable if np.isfinite(m[y]).any()]
+
+
+def _draw_curves(
+    axes: Axes, group: Group, x: str, y: str, colour: Any, band_style: str = "whole"
+) -> None:
+    """Draw the mean of the runs that trained to their end, as far as all of them reach.
+
+    Whatever that leaves out is drawn as thin lines, one for each run. `band_style` is "whole",
+    "none", or "cropped", which keeps a wide interval from stretching the axis.
+    """
+    trained = [run for run in group.runs if run.trained]
+    complete = _curves_of(trained, x, y)
+    loose = _curves_of([run for run in group.runs if not run.trained], x, y)
+    # A seed that never ended a game has no scores. A mean of the others would flatter its variant.
+    band = band_of(complete) if len(complete) == len(trained) else None
+    if band is None:
+        loose += complete
+    else:
+        marker = "o" if len(band.x) < 3 else ""
+        axes.plot(band.x, band.mean, color=colour, linewidth=1.8, marker=marker)
+        for xs, ys in complete:
+            for outside in (xs <= band.x[0], xs >= band.x[-1]):
+                if outside.sum() > 1:
+                    loose.append((xs[outside], ys[outside]))
+    for xs, ys in loose:
+        marker = "." if len(xs) == 1 else ""
+        axes.plot(xs, ys, color=colour, linewidth=0.6, marker=marker)
+    if band and band_style != "none":
+        axes.update_datalim([(band.x[0], value) for value in band.extremes])
+        limits = axes.dataLim.frozen()
+        axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+        if band_style == "cropped":
             axes.dataLim.set(limits)
+    if x != "seconds":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _curves(
-    groups: Sequence[Group], wanted: list[tuple[str, str]], spare: int = 0
-) -> Figure | None:
-    if not wanted:
+def _draw_panel(axes: Axes, panel: Panel, colours: Colours, several_tasks: bool) -> None:
+    groups = panel.task.groups[:MAX_VARIANTS]
+    band_style = "cropped" if len(groups) <= FEW_VARIANTS else "none"
+    for group in groups:
+        _draw_curves(axes, group, panel.x, panel.y, colours[group.name], band_style)
+    title = _title(TITLES.get(panel.y) or _plain(panel.y), panel.task, several_tasks)
+    axes.set(title=title, xlabel=panel.x, xlim=(0, None))
+    if panel.y == "kl":
+        axes.set_yscale("symlog", linthresh=1e-3)
+        axes.set_ylim(bottom=0)
+
+
+def _curves_figure(panels: Sequence[Panel], colours: Colours, columns: int = 3) -> Figure | None:
+    panels = panels[:MAX_PANELS]
+    if not panels:
         return None
-    figure, panels = _grid(len(wanted) + spare, groups)
-    for axes, (x, y) in zip(panels, wanted, strict=False):
-        for number, group in enumerate(groups):
-            _draw(axes, _band(group, x, y), _colour(number), shaded=len(groups) <= FEW)
-        axes.set(title=TITLES.get(y) or _plain(y), xlabel=x, xlim=(0, None))
-        if y == "kl":
-            axes.set_yscale("symlog", linthresh=1e-3)
-            axes.set_ylim(bottom=0)
+    several_tasks = len({panel.task for panel in panels}) > 1
+    figure, all_axes = _grid(len(panels), columns, legend=colours)
+    for axes, panel in zip(all_axes, panels, strict=True):
+        _draw_panel(axes, panel, colours, several_tasks)
     return figure
 
 
-def _measurements(groups: Sequence[Group]) -> Figure:
-    figure = _curves(groups, [("frames", name) for name in NOISE], spare=1)
-    assert figure
-    axes = figure.axes[-1]
-    for number, group in enumerate(groups):
-        runs = [run.metrics for run in group.runs if run.counts]
-        epochs = spread_columns({name: None for metrics in runs for name in metrics})
-        cells = [np.concatenate([run[name] for run in runs if name in run]) for name in epochs]
-        spreads = [np.median(column[np.isfinite(column)]) for column in cells]
-        axes.plot(range(1, len(epochs) + 1), spreads, "o-", color=_colour(number), markersize=4)
-    axes.set(title="Spread of the ratio", xlabel="after epoch", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return figure
+def _learning_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure | None:
+    panels = []
+    for task in tasks:
+        if task.progress_metric:
+            panels += [Panel(task, x, task.progress_metric) for x in ("frames", "seconds")]
+    if panels and len(tasks) == 1 and len(tasks[0].groups) > FEW_VARIANTS:
+        return _panel_for_each_variant(panels[0], colours)
+    return _curves_figure(panels, colours, columns=2)
 
 
-def _a_curve_each(analysis: Analysis, y: str) -> Figure:
-    bands = {group.name: _band(group, "frames", y) for group in analysis.groups[:MOST]}
-    shown = [group for group in analysis.ranking if bands.get(group.name)]
-    figure, panels = _grid(len(shown), small=True)
-    figure.suptitle(f"{TITLES[y]} against frames. Black is {_plain(analysis.baseline.name)}.")
-    for axes, group in zip(panels, shown, strict=True):
-        axes.sharey(panels[0])
-        _draw(axes, bands[analysis.baseline.name], "black", shaded=False)
-        _draw(axes, bands[group.name], _colour(analysis.groups.index(group)))
+def _panel_for_each_variant(panel: Panel, colours: Colours) -> Figure:
+    task, x, y = panel
+    groups = [group for group in task.ranking if _curves_of(group.runs, x, y)][:MAX_VARIANTS]
+    figure, all_axes = _grid(len(groups), columns=5)
+    figure.suptitle(f"{TITLES[y]} against {x}. Black is {_plain(task.baseline.name)}.")
+    for axes, group in zip(all_axes, groups, strict=True):
+        axes.sharey(all_axes[0])
+        _draw_curves(axes, task.baseline, x, y, "black", "none")
+        _draw_curves(axes, group, x, y, colours[group.name], "cropped")
         axes.set_title(_plain(group.name), fontsize=10)
     return figure
 
 
-def _tuning(analysis: Analysis) -> Figure | None:
-    variants = analysis.study.variants[:MOST] if analysis.study else []
-    wanted = [(n, v, name) for n, v in enumerate(variants) if v.tuned for name in v.ranges]
-    if not wanted:
-        return None
-    figure, panels = _grid(len(wanted), small=True)
-    figure.suptitle(f"{SCORES[analysis.judged_on]} of each tuning run. The line marks the winner.")
-    for axes, (number, variant, name) in zip(panels, wanted, strict=True):
-        runs = [run for run in analysis.trials if run.variant == variant.name and run.counts]
-        values = [variant.trials[run.trial][name] for run in runs if run.trial is not None]
-        axes.sharey(panels[0])
-        axes.plot(
-            values,
-            np.array(list(map(analysis.score_of, runs)), float),
-            "o",
-            color=_colour(number),
-            markersize=4,
-        )
-        axes.axvline((variant.tuned or {})[name], color="black", linewidth=0.8)
-        axes.set(
-            xlabel=_plain(name), xscale="log" if variant.ranges[name].logarithmic else "linear"
-        )
-        axes.set_xlim(*variant.ranges[name][:2])
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set_title(_plain(variant.name), fontsize=10)
+def _measurements_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure:
+    """What --measure logged, in a row of panels for each task."""
+    figure, all_axes = _grid(len(tasks) * (len(NOISE) + 1), legend=colours)
+    free_axes = iter(all_axes)
+    for task in tasks:
+        for name in NOISE:
+            _draw_panel(next(free_axes), Panel(task, "frames", name), colours, len(tasks) > 1)
+        axes = next(free_axes)
+        for group in task.groups[:MAX_VARIANTS]:
+            spreads = []
+            for name in spread_columns(metrics_with_values(group.runs)):
+                cells = [run.metrics[name] for run in group.runs if name in run.metrics]
+                spreads.append(np.nanmedian(np.concatenate(cells)))
+            epochs = range(1, len(spreads) + 1)
+            axes.plot(epochs, spreads, "o-", color=colours[group.name], markersize=4)
+        title = _title("Spread of the ratio", task, len(tasks) > 1)
+        axes.set(title=title, xlabel="after epoch", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure
 
 
-def _objectives(groups: Sequence[Group], shapes: list[Any]) -> Figure | None:
-    drawn = [(number, shape) for number, shape in enumerate(shapes[:MOST]) if shape is not None]
-    if not drawn:
+# Tuning and objectives
+
+
+def _tuning_figure(analysis: Analysis, colours: Colours) -> Figure | None:
+    searches = [search for search in analysis.searches.values() if search.variant.tuned]
+    wanted = [(search, name) for search in searches for name in search.variant.ranges][:MAX_PANELS]
+    if not wanted:
         return None
-    if len(groups) > FEW:
-        figure, panels = _grid(len(drawn), small=True)
+    figure, all_axes = _grid(len(wanted), columns=5)
+    title = SCORE_TITLES[searches[0].judged_on]
+    figure.suptitle(f"{title} of each tuning run. A line marks the winner, if there is one.")
+    task_of = {group.label: task.name for task in analysis.tasks for group in task.groups}
+    first_of_task: dict[str, Axes] = {}
+    for axes, (search, name) in zip(all_axes, wanted, strict=True):
+        axes.sharey(first_of_task.setdefault(task_of[search.variant.label], axes))
+        _draw_trials(axes, search, name, colours[search.variant.name])
+    return figure
+
+
+def _draw_trials(axes: Axes, search: Search, name: str, colour: Any) -> None:
+    variant, span = search.variant, search.variant.ranges[name]
+    values = [trial.values[name] for trial in search.trials for _ in trial.scores]
+    scores = [score for trial in search.trials for score in trial.scores]
+    axes.plot(values, scores, "o", color=colour, markersize=4)
+    if variant.tuned and name not in search.arbitrary_settings():
+        axes.axvline(variant.tuned[name], color="black", linewidth=0.8)
+    axes.set_xscale("log" if span.logarithmic else "linear")
+    axes.set(xlabel=_plain(name), xlim=(span.low, span.high))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_title(f"{_plain(variant.name)}\n{_plain(variant.task)}".strip(), fontsize=10)
+
+
+def _objectives_figure(shapes: Mapping[str, np.ndarray], colours: Colours) -> Figure | None:
+    if not shapes:
+        return None
+    if len(shapes) > FEW_VARIANTS:
+        figure, all_axes = _grid(len(shapes), columns=5)
         figure.suptitle(
-            "Gain over r = 1, against r. Solid is an advantage of +1, and dashed of -1."
+            "The objective against the ratio r, less its value at r = 1. "
+            "The advantage is +1 on a solid line, and -1 on a dashed one."
         )
-        for axes, (number, shape) in zip(panels, drawn, strict=True):
-            for values, style in zip(shape, ("-", "--"), strict=True):
-                axes.plot(RATIOS, values, style, color=_colour(number))
+        for axes, (name, (positive, negative)) in zip(all_axes, shapes.items(), strict=True):
+            axes.plot(RATIOS, positive, "-", RATIOS, negative, "--", color=colours[name])
             axes.set_ylim(-1, 1)
-            axes.set_title(_plain(groups[number].name), fontsize=10)
+            axes.set_title(_plain(name), fontsize=10)
         return figure
-    figure, panels = _grid(2, groups)
-    for side, (axes, sign) in enumerate(zip(panels, "+-", strict=True)):
-        for number, shape in drawn:  # objectives often coincide, so each is thinner than the last
-            width = 1.2 + 4 * (1 - (number + 1) / len(groups))
-            axes.plot(RATIOS, shape[side], color=_colour(number), linewidth=width)
-        axes.set(title=f"Advantage {sign}1", xlabel="ratio r", ylabel="gain over r = 1")
+    figure, all_axes = _grid(2, legend={name: colours[name] for name in shapes})
+    for side, (axes, advantage) in enumerate(zip(all_axes, ("+1", "-1"), strict=True)):
+        # Objectives often coincide, so each is drawn thinner than the one beneath it.
+        for number, (name, shape) in enumerate(shapes.items(), start=1):
+            width = 1.2 + 4 * (1 - number / len(shapes))
+            axes.plot(RATIOS, shape[side], color=colours[name], linewidth=width)
+        axes.set(title=f"Advantage {advantage}", xlabel="ratio r", ylabel="gain over r = 1")
     return figure

@@ -1,85 +1,139 @@
-"""A study's results.csv, its plots, and one report.html that needs no other file."""
+"""Writes a study's tables, its figures, a report.html that needs no other file, and paper/."""
 
 import base64
 import csv
 import io
 import warnings
-from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
 
 from pong_pg.settings.values import flag
-from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.illustrations import Clip, objective_shape, record_clip
-from pong_pg.studies.plots import MOST, draw_all
+from pong_pg.studies.analysis import Analysis, Table
+from pong_pg.studies.illustrations import Video, objective_shape, record_video
+from pong_pg.studies.plots import MAX_VARIANTS, paper_figures, report_figures
 from pong_pg.studies.results import differing_settings
 from pong_pg.support.errors import optional
-from pong_pg.support.files import write_whole
+from pong_pg.support.files import write_tree, write_whole
 from pong_pg.support.workers import WorkerPool
 from pong_pg.training.code import uses_own_code
 
-MAX_CLIPS = 6
+MAX_VIDEOS = 6
+LATEX_ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these two would be read as arguments of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+}
 
 
 def write_report(
     analysis: Analysis, out: Path, command: str, run_users_code: bool, pool: WorkerPool
 ) -> None:
-    """Folders from elsewhere can name any file as their code, which is then not `run`."""
-    filmed = {group.name: analysis.median_run(group) for group in analysis.ranking[:MAX_CLIPS]}
-    with optional("new results.csv"):  # it may be open in a spreadsheet
-        write_whole(out / "results.csv", _results_csv(analysis))
-        if analysis.trials:
-            write_whole(out / "trials.csv", _csv(analysis.trial_rows()))
-    own = any(uses_own_code(run.settings) for run in analysis.results) and run_users_code
-    tracing = [
-        pool.submit(objective_shape, group.runs[0].settings, run_users_code, apart=own)
-        for group in analysis.groups[:MOST]
-    ]
-    recording = {n: pool.submit(record_clip, filmed[n], run_users_code, apart=own) for n in filmed}
-    shapes = (None if job.exception() else job.result() for job in tracing)
-    plots = dict(_write_plots(analysis, out, shapes))
-    clips = {
-        name: Clip(None, f"no clip: {error}") if (error := clip.exception()) else clip.result()
-        for name, clip in recording.items()
+    """Without `run_users_code`, whatever needs the user's own code is left out of the report."""
+    write_tables(analysis, out)
+    # The workers trace the objectives and record the videos while this process draws.
+    apart = run_users_code and any(uses_own_code(run.settings) for run in analysis.runs)
+    tracing: dict[str, Future[Any]] = {}
+    for group in analysis.groups:
+        if group.name not in tracing and len(tracing) < MAX_VARIANTS:
+            settings = group.runs[0].settings
+            tracing[group.name] = pool.submit(
+                objective_shape, settings, run_users_code, apart=apart
+            )
+    recording = {
+        label: pool.submit(record_video, run, run_users_code, apart=apart)
+        for label, run in _runs_to_film(analysis).items()
     }
-    settings = [group.essence for group in analysis.groups]
+    for name, figure in paper_figures(analysis):
+        write_whole(out / "paper" / f"{name}.pdf", _rendered(figure, "pdf"))
+
+    traced = {name: job.result() for name, job in tracing.items() if not job.exception()}
+    shapes = {name: shape for name, shape in traced.items() if shape is not None}
+    pictures = {}
+    for name, figure in report_figures(analysis, shapes):
+        png = _rendered(figure, "png")
+        figure.set_layout_engine("none")  # it is laid out now, which is most of the work
+        write_whole(out / f"{name}.pdf", _rendered(figure, "pdf"))
+        write_whole(out / f"{name}.png", png)
+        pictures[name] = base64.b64encode(png).decode()
+
+    videos = {}
+    for label, job in recording.items():
+        error = job.exception()
+        videos[label] = Video(None, f"no video: {error}") if error else job.result()
+    page = _page(analysis, pictures, videos, command)
+    write_whole(out / "report.html", page.encode(errors="replace"))
+
+
+def write_tables(analysis: Analysis, out: Path) -> None:
+    with optional("new results.csv"):  # it may be open in a spreadsheet
+        runs = [run for group in analysis.groups for run in group.runs]
+        write_whole(out / "results.csv", _csv([run.identity | run.figures for run in runs]))
+        if analysis.searches:
+            write_whole(out / "trials.csv", _csv(analysis.trial_rows()))
+    paper = {
+        "summary.tex": _latex(analysis.grid() or analysis.table()),
+        "method.txt": analysis.method() + "\n",
+    }
+    write_tree(out / "paper", {name: text.encode(errors="replace") for name, text in paper.items()})
+    with optional("new summary.csv"):
+        write_whole(out / "paper" / "summary.csv", _csv(analysis.summary_rows()))
+
+
+def _runs_to_film(analysis: Analysis) -> dict[str, Any]:
+    """The median run of each task's best variant, then of each one's second best, and so on."""
+    rankings = [[(task, group) for group in task.ranking] for task in analysis.tasks]
+    best_first = [entry for rank in zip_longest(*rankings) for entry in rank if entry]
+    return {group.label: task.median_run(group) for task, group in best_first[:MAX_VIDEOS]}
+
+
+def _rendered(figure: Figure, file_format: str) -> bytes:
+    content = io.BytesIO()
+    # Publishers refuse matplotlib's usual Type 3 fonts. Type 42 is TrueType.
+    with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a variant's name may have letters that the font lacks
+        figure.savefig(content, format=file_format, dpi=100)
+    return content.getvalue()
+
+
+def _page(
+    analysis: Analysis, pictures: dict[str, str], videos: dict[str, Video], command: str
+) -> str:
+    names = differing_settings([group.settings for group in analysis.groups])
+    differences = [["variant", *map(flag, names)]]
+    for group in analysis.groups:
+        differences.append([group.label, *(group.settings[name] for name in names)])
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
-    html = page.render(
+    return page.render(
         analysis=analysis,
-        first=settings[0],
-        plots=plots,
-        differences={flag(n): [s.get(n) for s in settings] for n in differing_settings(settings)},
-        clips=clips,
+        envs=list(dict.fromkeys(run.settings["env"] for run in analysis.runs)),
+        decimals=(analysis.overall or analysis.tasks[0]).decimals,
+        pictures=pictures,
+        videos=videos,
+        differences=differences if names else None,
         command=command,
     )
-    write_whole(out / "report.html", html.encode(errors="replace"))
-
-
-def _write_plots(analysis: Analysis, out: Path, shapes: Iterable[Any]) -> Iterator[tuple[str, str]]:
-    """Each as PNG and PDF files, and in base 64 for the page."""
-    for name, figure in draw_all(analysis, shapes):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about letters in a name that the font lacks
-            figure.savefig(png := io.BytesIO(), format="png", dpi=100)
-            figure.set_layout_engine("none")  # it is laid out now, which is most of the work
-            figure.savefig(pdf := io.BytesIO(), format="pdf")
-        write_whole(out / f"{name}.pdf", pdf.getvalue())
-        write_whole(out / f"{name}.png", png.getvalue())
-        yield name, base64.b64encode(png.getvalue()).decode()
-
-
-def _results_csv(analysis: Analysis) -> str:
-    runs = (run for group in analysis.groups for run in group.runs)
-    return _csv([dict(variant=run.variant, seed=run.seed) | run.figures for run in runs])
 
 
 def _csv(rows: list[dict[str, Any]]) -> str:
-    text, names = io.StringIO(), list({name: None for row in rows for name in row})
-    table = [names, *(map(row.get, names) for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows(map(_not_a_formula, row) for row in table)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_not_a_formula, names))
+    for row in rows:
+        writer.writerow(_not_a_formula(row.get(name)) for name in names)
     return text.getvalue()
 
 
@@ -87,3 +141,11 @@ def _not_a_formula(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if risky else cell
+
+
+def _latex(table: Table) -> str:
+    """A tabular environment that needs no package."""
+    escapes = str.maketrans(LATEX_ESCAPES)
+    header, *rows = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in table)
+    begin = r"\begin{tabular}{" + "l" * len(table[0]) + "}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])

@@ -1,201 +1,347 @@
-"""What a person asks of a study, from flags, a study file or Python, read into one form."""
+"""Reads what a person asks of a study, from flags, a study file or Python, into one Request."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pong_pg.settings.files import read_config_file
-from pong_pg.settings.values import Settings, canonical, is_one_line, read_number
-from pong_pg.studies.study import Range, load_study, name_in, read_ranges, with_values
-from pong_pg.support.errors import InputError
+from pong_pg.settings.values import Settings, canonical, flag, is_one_line, read_number, read_value
+from pong_pg.studies.study import Range, Task, load_study, split_option
+from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.workers import PATIENCE
 from pong_pg.training.code import relocated
-from pong_pg.training.config import FIELDS, SPELLED_OUT, Config, overlay, read_settings
+from pong_pg.training.config import FIELDS, Config, overlay, read_settings
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import name_of
 
 MAX_RUNS = 10_000
 AUTO = "auto"
-# With nothing named, on Pong. Objectives part ways only when a rollout is used again and again.
-# These are the atlas's settings, a little shorter, at a learning rate that suits the baseline.
+# Each of these lists makes one variant for each value of the setting beside it.
+LISTS = {"algos": "algo", "surrogates": "surrogate", "credits": "credit"}
+# A study takes these entries besides the settings of a run.
+STUDY_KEYS = (*LISTS, "vary", "across", "tune", "trials", "seeds", "variants")
+UNTUNABLE = ("steps", "seed", "workers", "threads", "eval_games", "video_seconds", "stop_at_points")
+
+# A study that names no variant compares these, and on Pong it uses these settings. It learns from
+# each rollout four times, because objectives agree until a rollout is used again.
 DEFAULT_SURROGATES = ("clip", "ratio")
-DEFAULT_STUDY: Settings = {"epochs": 4, "steps": 400_000, "num_envs": 256, "minibatch_size": 1024}
-DEFAULT_STUDY |= {
+DEFAULT_STUDY: Settings = {
+    "epochs": 4,
+    "steps": 400_000,
+    "num_envs": 256,
+    "minibatch_size": 1024,
     "lr": 0.02,
     "actions": "three",
     "discount": 0.97,
     "entropy": 0.03,
     "value_weight": 2,
 }
-_LISTS = {"algos": "algo", "surrogates": "surrogate", "credits": "credit"}
-KEYS = (*_LISTS, "vary", "tune", "trials", "seeds", "variants")
-Choices = list[tuple[str, Settings]]
+
+
+class Choice(NamedTuple):
+    """A named change of settings, such as one value of --vary."""
+
+    name: str
+    changes: Settings
+    values: Settings
+    """The changes as a person knows them, with a function's name in place of its file."""
+
+
+Axis = list[Choice]
 
 
 @dataclass(frozen=True)
 class Request:
     shared: Settings
     variants: Mapping[str, Settings]
-    ranges: Mapping[str, dict[str, Range]] = field(default_factory=dict)
-    """What to tune, by variant."""
-    seeds: int | str | None = None
-    trials: int | None = None
-    out: Path | None = None
-    command: str = ""
-    workers: int = 0
-    cluster: str | None = None
-    patience: float = PATIENCE
+    """What sets each variant apart. This may include options of its functions."""
+    ranges: Mapping[str, dict[str, Range]]
+    """What to tune, for each variant."""
+    tasks: list[Task]
+    seeds: int | str | None
+    trials: int | None
+    out: Path | None
+    workers: int
+    command: str
+    cluster: str | None
+    patience: float
 
 
 def read_study_file(path: Path) -> Settings:
-    """A config file that may also hold any of KEYS."""
-    entries = read_config_file(path, read_entries, tables=("variants", "tune", "vary"))
+    """A study file is a config file that may also hold any of STUDY_KEYS."""
+    entries = read_config_file(path, read_entries, tables=("variants", "tune", "vary", "across"))
     return relocated(entries, path.parent)
 
 
 def read_entries(entries: Mapping[str, Any]) -> Settings:
+    """Check each entry by itself, whether it is a setting or one of STUDY_KEYS."""
     read: Settings = {}
     for key, value in entries.items():
-        match name := canonical(key):
-            case "seeds" if str(value).strip().lower() == AUTO:
-                read[name] = AUTO
-            case "seeds" | "trials":
-                read[name] = read_number(f"--{name}", value, True, 1, MAX_RUNS)
-            case "tune":
-                read[name] = read_ranges(_several(name, value))
-            case "vary":
-                read[name] = _varied(_several(name, value))
-            case "variants":
-                read[name] = _read_variants(value)
-            case _ if name in _LISTS:
-                read[name] = [_choices(_LISTS[name], _several(name, value), label="")]
-            case _:
-                read |= read_settings({key: value})
+        name = canonical(key)
+        if name == "seeds" and str(value).strip().lower() == AUTO:
+            read[name] = AUTO
+        elif name in ("seeds", "trials"):
+            read[name] = read_number(f"--{name}", value, True, 1, MAX_RUNS)
+        elif name == "tune":
+            read[name] = _read_ranges(_several(name, value))
+        elif name in ("vary", "across"):
+            read[name] = _read_axes(flag(name), _several(name, value))
+        elif name == "variants":
+            read[name] = _read_sections(value)
+        elif name in LISTS:
+            read[name] = [_axis(LISTS[name], _several(name, value))]
+        else:
+            read |= read_settings({key: value})
     return read
 
 
-def make_request(*layers: Settings, **where: Any) -> Request:
-    """`layers` are from `read_entries`, later ones winning."""
-    asked = {name: layer[name] for layer in layers for name in KEYS if name in layer}
-    shared = overlay(*({k: v for k, v in layer.items() if k not in KEYS} for layer in layers))
-    out = Path(text).expanduser() if (text := shared.pop("out", "")) else None
-    where["workers"] = shared.pop("workers", 0)
-    variants, ranges = {}, {}
-    for name, own in asked.get("variants", {}).items():
-        settings = {k: v for k, v in own.items() if k not in KEYS}
-        for label, changes in _cross([[(name, settings)], *own.get("vary", [])]).items():
-            variants[label], ranges[label] = changes, own.get("tune", {})
-    listed = _cross([axis for key in (*_LISTS, "vary") for axis in asked.get(key, [])])
-    if variants.keys() & listed.keys():  # such a section adds to the listed variant of its name
-        variants = listed | {n: listed.get(n, {}) | own for n, own in variants.items()}
-    variants = {
-        name: _with_options(shared, own) for name, own in (variants | listed | variants).items()
-    }
-    seeds, earlier = asked.get("seeds"), load_study(out) if out else None
+def make_request(
+    *sources: Settings, command: str = "", cluster: str | None = None, patience: float = PATIENCE
+) -> Request:
+    """Each of `sources` comes from `read_entries`. Where they disagree, the later one wins."""
+    asked = {name: source[name] for source in sources for name in STUDY_KEYS if name in source}
+    shared = overlay(*map(_settings_in, sources))
+    folder = shared.pop("out", "")
+    out = Path(folder).expanduser() if folder else None
+    workers = shared.pop("workers", 0)
+    seeds = asked.get("seeds")
+
+    _check_count(asked)
+    tasks = [Task(one.name, one.values, one.changes) for one in _cross(asked.get("across", []))]
+    variants, own_ranges = _named_variants(asked)
+    earlier = load_study(out) if out else None
     if not variants and not earlier:
-        if alone := shared.get("surrogate") or shared.get("algo") or shared.get("credit"):
+        alone = shared.get("surrogate") or shared.get("algo") or shared.get("credit")
+        # The tasks may name the game, on which the default surrogate and settings depend.
+        on_tasks = [overlay(shared, _only_settings(task.changes)) for task in tasks] or [shared]
+        if alone:
             variants = {Path(alone).name: {}}
         elif "tune" in asked:
-            variants = {Config(**shared).surrogate: {}}
+            variants = {Config(**on_tasks[0]).surrogate: {}}
         else:
-            variants = _cross([_choices("surrogate", DEFAULT_SURROGATES, label="")])
-            if Config(**shared).recipe == Config().recipe:
-                shared, seeds = overlay(DEFAULT_STUDY, shared), seeds or AUTO
-    known = [variant.name for variant in earlier.variants] if earlier else []
-    for name in variants or known:
-        ranges[name] = asked.get("tune", {}) | ranges.get(name, {})
-    return Request(shared, variants, ranges, seeds, asked.get("trials"), out, **where)
+            variants = {name: {"surrogate": name} for name in DEFAULT_SURROGATES}
+            if all(map(_suits_default_study, on_tasks)):
+                shared = overlay(DEFAULT_STUDY, shared)
+                seeds = seeds or AUTO
 
-
-def _with_options(shared: Settings, changes: Settings) -> Settings:
-    """With any varied option put beside the function's other options."""
-    options = {name: value for name, value in changes.items() if name not in (*FIELDS, SPELLED_OUT)}
-    before = {f"{owner}_options": "" for owner in _LISTS.values()} | shared | changes
-    edited = {n: text for n, text in with_values(before, options).items() if text != before[n]}
-    return {name: value for name, value in changes.items() if name not in options} | edited
+    names = earlier.variant_names if earlier and not variants else list(variants)
+    return Request(
+        shared=shared,
+        variants=variants,
+        ranges={name: asked.get("tune", {}) | own_ranges.get(name, {}) for name in names},
+        tasks=tasks,
+        seeds=seeds,
+        trials=asked.get("trials"),
+        out=out,
+        workers=workers,
+        command=command,
+        cluster=cluster,
+        patience=patience,
+    )
 
 
 def check_size(runs: int) -> None:
     if runs > MAX_RUNS:
-        raise InputError(f"{runs:,} runs are over a study's limit of {MAX_RUNS:,}. Split it up.")
+        raise InputError(
+            f"this asks for at least {min(runs, 10**15):,} runs, which is over a study's limit of "
+            f"{MAX_RUNS:,}. Split it into several studies."
+        )
+
+
+def _check_count(asked: Settings) -> None:
+    """Refuse a huge study by counting its combinations, before any of them is built."""
+    sections = asked.get("variants", {}).values()
+    in_sections = sum(_combinations(section.get("vary", [])) for section in sections)
+    # A section can share its name with a listed variant, so the two counts cannot be added.
+    variants = max(in_sections, _combinations(_listed_axes(asked)))
+    check_size(variants * _combinations(asked.get("across", [])))
+
+
+def _combinations(axes: Sequence[Axis]) -> int:
+    return prod(len(axis) for axis in axes if axis)
+
+
+def _named_variants(asked: Settings) -> tuple[dict[str, Settings], dict[str, dict[str, Range]]]:
+    """Each variant's changes, with the baseline first, and the ranges that its section gives."""
+    in_sections, ranges = {}, {}
+    for name, section in asked.get("variants", {}).items():
+        itself = [Choice(name, _settings_in(section), {})]
+        for choice in _cross([itself, *section.get("vary", [])]):
+            in_sections[choice.name] = choice.changes
+            ranges[choice.name] = section.get("tune", {})
+    listed = {choice.name: choice.changes for choice in _cross(_listed_axes(asked))}
+    if not in_sections.keys() & listed.keys():
+        return in_sections | listed, ranges
+    # A section with a listed variant's name adds to that variant, and the list gives the order.
+    added_to = {name: listed.get(name, {}) | changes for name, changes in in_sections.items()}
+    return listed | added_to, ranges
+
+
+def _listed_axes(asked: Settings) -> list[Axis]:
+    return [axis for key in (*LISTS, "vary") for axis in asked.get(key, [])]
+
+
+def _cross(axes: Sequence[Axis]) -> list[Choice]:
+    """Every way to take one choice from each axis."""
+    axes = [axis for axis in axes if axis]
+    if not axes:
+        return []
+    crossed = []
+    for choices in product(*axes):
+        changes: Settings = {}
+        values: Settings = {}
+        for choice in choices:
+            changes |= choice.changes
+            values |= choice.values
+        crossed.append(Choice(" ".join(choice.name for choice in choices), changes, values))
+    return crossed
+
+
+def _suits_default_study(settings: Settings) -> bool:
+    return Config(**settings).recipe == Config().recipe
+
+
+def _settings_in(entries: Settings) -> Settings:
+    return {name: value for name, value in entries.items() if name not in STUDY_KEYS}
+
+
+def _only_settings(changes: Settings) -> Settings:
+    return {name: value for name, value in changes.items() if name in FIELDS}
 
 
 def _several(name: str, value: Any) -> Any:
-    items = [value] if isinstance(value, str) or callable(value) else value
-    if not isinstance(items, list | tuple | Mapping):
+    if isinstance(value, str) or callable(value):
+        return [value]
+    if not isinstance(value, list | tuple | Mapping):
         raise InputError(f'{name} must be a list of text, such as ["a", "b"].')
-    return items
+    return value
 
 
-def _read_variants(variants: Any) -> dict[str, Settings]:
+def _read_sections(variants: Any) -> dict[str, Settings]:
+    """Read the [variants.NAME] sections of a study file, or the same as a dict from Python."""
     if not isinstance(variants, Mapping) or not all(
-        isinstance(v, Mapping) for v in variants.values()
+        isinstance(section, Mapping) for section in variants.values()
     ):
         raise InputError("give each variant a section, [variants.NAME], with its settings.")
-    read = {}
+    sections = {}
+    count = 0
     for name, entries in variants.items():
         if not isinstance(name, str) or not name.strip() or not is_one_line(name):
             raise InputError("a variant's name must be one line of text.")
-        for key in {*map(canonical, entries)} & {*KEYS, "out"} - {"vary", "tune"}:
-            raise InputError(f"{key} belongs to the whole study. Move it above the variants.")
-        read[name] = read_entries(entries)
-    return read
+        for key in map(canonical, entries):
+            if key in (*STUDY_KEYS, "out") and key not in ("vary", "tune"):
+                raise InputError(f"{key} belongs to the whole study. Move it above the variants.")
+        sections[name] = read_entries(entries)
+        count += _combinations(sections[name].get("vary", []))
+        check_size(count)  # a huge file is refused before the rest of it is read
+    return sections
 
 
-def _varied(asked: Any) -> list[Choices]:
-    """From texts such as lr=1e-3,3e-3, or from a dict such as {"lr": [1e-3, 3e-3]}."""
-    pairs = (
-        asked.items() if isinstance(asked, Mapping) else (str(t).partition("=")[::2] for t in asked)
-    )
-    axes = []
-    for key, values in pairs:
-        values = (
-            [value.strip() for value in values.split(",")] if isinstance(values, str) else values
-        )
-        if not key or not hasattr(values, "__len__") or not len(values) or "" in list(values):
-            raise InputError(f"--vary takes FLAG=V1,V2, such as lr=1e-3,3e-3. Check {key!r}.")
-        if canonical(key) == "out":
-            raise InputError(
-                "--vary cannot change --out: a study keeps its runs in its own folder."
-            )
-        label = canonical(key).replace("_", "-") + "="
-        if (name := name_in(key)) in FIELDS:
-            axes.append(_choices(name, values, label))
+def _keys_and_values(asked: Any) -> list[tuple[str, Any]]:
+    """The items of a dict, or the two sides of each text in a list of KEY=VALUE texts."""
+    if isinstance(asked, Mapping):
+        return list(asked.items())
+    parts = [str(text).partition("=") for text in asked]
+    return [(key, value) for key, _, value in parts]
+
+
+def _read_axes(source: str, asked: Any) -> list[Axis]:
+    """Read --vary or --across: texts such as lr=1e-3,3e-3, or a dict {"lr": [1e-3, 3e-3]}."""
+    axes = {}
+    for key, values in _keys_and_values(asked):
+        if isinstance(values, str):
+            values = [value.strip() for value in values.split(",")]
+        count = len(values) if hasattr(values, "__len__") else 0
+        check_size(count)
+        if not key or not count or "" in list(values):
+            raise InputError(f"{source} takes FLAG=V1,V2, such as epochs=1,4. Check {key!r}.")
+        name = _setting_or_option(key)
+        if name == "out":
+            raise InputError(f"{source} cannot change --out: a study keeps its runs in one folder.")
+        if name in axes:
+            raise InputError(f"{source} names {key} twice. Put all its values in one list.")
+        if name in FIELDS:
+            axes[name] = _axis(name, values, prefix=name.replace("_", "-") + "=")
         else:
-            read = (read_options(f"x={value}", "--vary")["x"] for value in values)
-            axes.append([(f"{name}={value}", {name: value}) for value in read])
-    return axes
+            read = [read_options(f"x={value}", source)["x"] for value in values]
+            axes[name] = _distinct([Choice(f"{name}={x}", {name: x}, {name: x}) for x in read])
+    return list(axes.values())
 
 
-def _choices(setting: str, values: Any, label: str) -> Choices:
-    """A file goes without its folders, unless that would name two of them alike."""
+def _axis(setting: str, values: Any, prefix: str = "") -> Axis:
+    """A choice for each value of one setting. `values` may be a dict from names to values."""
     check_size(len(values))
     if isinstance(values, Mapping):
-        return [(str(name), read_settings({setting: value})) for name, value in values.items()]
-    names = [_called(value) if callable(value) else str(value) for value in values]
-    for place, value in reversed(list(enumerate(values))):
-        if callable(value) and (repeats := names[:place].count(names[place])):
-            names[place] += f" {repeats + 1}"
+        names, values, prefix = list(map(str, values)), list(values.values()), ""
+    else:
+        names = _names_of(values, drop_folders=not prefix)
+    axis = []
+    for name, value in zip(names, values, strict=True):
+        changes = read_settings({setting: value})
+        axis.append(Choice(prefix + name, changes, {setting: name} if callable(value) else changes))
+    return _distinct(axis)
+
+
+def _names_of(values: Any, drop_folders: bool) -> list[str]:
+    """Functions that share a name are numbered. Files keep their folders if they need them."""
+    names = []
+    seen: dict[str, int] = {}
+    for value in values:
+        if callable(value):
+            keywords = write_options(getattr(value, "keywords", {}))  # of a functools.partial
+            name = f"{name_of(value)} {keywords[:60]}".strip()
+        else:
+            name = str(value)
+        seen[name] = seen.get(name, 0) + 1
+        names.append(f"{name} {seen[name]}" if callable(value) and seen[name] > 1 else name)
     short = [Path(name).name for name in names]
-    names = short if not label and len(set(short)) == len(set(names)) else names
-    return [(label + n, read_settings({setting: v})) for n, v in zip(names, values, strict=True)]
+    return short if drop_folders and len(set(short)) == len(set(names)) else names
 
 
-def _called(function: Any) -> str:
-    return f"{name_of(function)} {write_options(getattr(function, 'keywords', {}))[:60]}".strip()
+def _distinct(axis: Axis) -> Axis:
+    seen = set()
+    for choice in axis:
+        if choice.name in seen:
+            raise InputError(f"{choice.name} is named twice. Keep one.")
+        seen.add(choice.name)
+    return axis
 
 
-def _cross(axes: Sequence[Choices]) -> dict[str, Settings]:
-    """Every combination, by name."""
-    axes = [axis for axis in axes if axis]
-    check_size(prod(map(len, axes)))
-    for axis in axes:
-        if len(dict(axis)) < len(axis):
-            raise InputError(f"a variant is named twice in {', '.join(dict(axis))}. Keep one.")
-    return {
-        " ".join(name for name, _ in choice): {k: v for _, part in choice for k, v in part.items()}
-        for choice in (product(*axes) if axes else ())
-    }
+def _read_ranges(asked: Any) -> dict[str, Range]:
+    """Read --tune: texts such as lr=1e-3..1e-2, or a dict such as {"lr": (1e-3, 1e-2)}."""
+    ranges = {}
+    for key, ends in _keys_and_values(asked):
+        name = _setting_or_option(key)
+        if isinstance(ends, str):
+            ends = ends.split("..")
+        has_two_ends = isinstance(ends, list | tuple) and len(ends) == 2
+        if not has_two_ends or not split_option(name)[1].isidentifier():
+            raise InputError(f"--tune takes NAME=LOW..HIGH, such as lr=1e-3..1e-2. Check {key!r}.")
+        if name in ranges:
+            raise InputError(f"{name} is tuned twice. Keep one range.")
+        if name not in FIELDS:
+            span = Range(*(read_number(name, end, False, -1e18, 1e18) for end in ends))
+        elif FIELDS[name].type in (int, float) and name not in UNTUNABLE:
+            low, high = (read_value(FIELDS[name], end) for end in ends)
+            span = Range(low, high, whole=FIELDS[name].type is int)
+        else:
+            raise InputError(f"{flag(name)} cannot be tuned. To compare its values, use --vary.")
+        if span.low >= span.high:
+            raise InputError(f"the range of {name} must go from low to high.")
+        ranges[name] = span
+    return ranges
+
+
+def _setting_or_option(key: str) -> str:
+    """A key that is no setting names a function's option, unless it looks like a mistyped one."""
+    name = canonical(key)
+    if name in FIELDS:
+        return name
+    # An option such as `weight` resembles the setting `kl_weight`, but is no typing mistake.
+    if any(not near.endswith(f"_{name}") for near in get_close_matches(name, FIELDS, cutoff=0.8)):
+        raise unknown("setting", key, FIELDS)
+    return key.strip()

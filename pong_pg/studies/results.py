@@ -1,44 +1,105 @@
-"""What a study's run folders hold, read without running or needing any user's code."""
+"""Reads run folders, and groups their runs by variant and by task. No user's code is run."""
 
+import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pong_pg.studies.execute import read_failure
-from pong_pg.studies.study import PlannedRun, load_study
-from pong_pg.support.errors import InputError
-from pong_pg.support.files import NewerFormat
+from pong_pg.games.choose import game_class
+from pong_pg.games.rules import parse_atari_id
+from pong_pg.settings.files import RUN_FORMAT
+from pong_pg.settings.values import Settings
+from pong_pg.studies.statistics import present
+from pong_pg.studies.study import PlannedRun, label_of, load_study
+from pong_pg.support.errors import InputError, MachineError
+from pong_pg.support.files import NewerFormat, read_json, write_json
 from pong_pg.training.code import identified
 from pong_pg.training.config import FIELDS
 from pong_pg.training.folder import RunFolder
 
-# These change neither what is learned nor what a score means.
-INCIDENTAL = {"seed", "out", "workers", "engine", "device", "tensorboard", "threads"}
+FAILURE_FILE = "failure.json"
+# These settings change neither what is learned nor what a score means.
+INCIDENTAL = {"seed", "out", "workers", "engine", "device", "tensorboard", "threads", "compiled"}
 INCIDENTAL |= {"evaluate", "eval_games", "eval_on", "curve", "measure"}
 INCIDENTAL |= {"video", "video_seconds", "progress_video"}
-# A share of the points won, and the score of a game played at that rate.
+# Each is a score at Pong, with the share of the points that a player must win to get it.
 MILESTONES = {0: 0.5, 18: 21 / 24}
+# A run's learning curve is the first of these metrics that it has. Whole games of Pong end too
+# late in a short run to make a curve.
+PROGRESS_METRICS = ("points_won", "window_score", "score")
+
+
+class Failure(NamedTuple):
+    status: str
+    """One of diverged and failed, which are the variant's fault, and lost, the machine's."""
+    reason: str
+    worth_retrying: bool = False
+
+
+def read_failure(folder: RunFolder) -> Failure | None:
+    if folder.finished or not (folder / FAILURE_FILE).exists():
+        return None
+    saved = read_json(folder / FAILURE_FILE, RUN_FORMAT)
+    return Failure(str(saved.get("status")), str(saved.get("reason")))
+
+
+def record_failure(folder: RunFolder, failure: Failure | None) -> None:
+    """If even this cannot be written, the run simply shows as unfinished."""
+    with contextlib.suppress(MachineError, OSError):
+        if failure is None:
+            (folder / FAILURE_FILE).unlink(missing_ok=True)
+        else:
+            facts = {"status": failure.status, "reason": failure.reason}
+            write_json(folder / FAILURE_FILE, {"format_version": RUN_FORMAT} | facts)
 
 
 @dataclass(frozen=True, eq=False)
 class RunResult:
     variant: str
-    settings: dict[str, Any]
+    settings: Settings
     folder: RunFolder
+    trial: int | None
+    task: str
     status: str
-    """finished, diverged, failed, lost, or unfinished (which includes finished without a score)"""
+    """finished, diverged, failed, lost, or unfinished, which includes a run without a score."""
     reason: str
     summary: dict[str, Any]
     metrics: dict[str, np.ndarray]
-    trial: int | None = None
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings["seed"])
+
+    @property
+    def trained(self) -> bool:
+        """Whether its training came to an end, with or without a closing score."""
+        return bool(self.summary)
+
+    @property
+    def broke(self) -> bool:
+        """Whether it failed by its variant's own fault."""
+        return self.status in ("diverged", "failed")
+
+    @property
+    def counts(self) -> bool:
+        """Whether it tells us something about its variant's score."""
+        return self.status == "finished" or self.broke
+
+    @property
+    def comparable_settings(self) -> Settings:
+        """Its settings, with users' files told apart by their code and not by their paths."""
+        return identified(self.settings, self.folder.path)
 
     @property
     def milestones(self) -> dict[int, int | None]:
-        """On Pong, the steps after which training first went at the pace of each score."""
+        """On Pong, the steps after which training first won points at the rate of each score."""
         if "points_won" not in self.metrics:
             return {}
         steps = self.metrics["steps"]
@@ -48,86 +109,209 @@ class RunResult:
 
     @property
     def area(self) -> float | None:
-        """Under the learning curve, over its length: of the share of points won, or the score."""
-        name = next((n for n in ("points_won", "window_score", "score") if n in self.metrics), "")
-        if not name or not (known := np.isfinite(self.metrics[name])).any():
+        """The area under its learning curve, divided by its steps: the curve's mean height."""
+        names = [name for name in PROGRESS_METRICS if name in self.metrics]
+        if not names:
             return None
-        steps = self.metrics["steps"]
-        curve = np.interp(steps, steps[known], self.metrics[name][known])
+        steps, values = self.metrics["steps"], self.metrics[names[0]]
+        known = np.isfinite(values)
+        if not known.any():
+            return None
+        curve = np.interp(steps, steps[known], values[known])
         return float(np.average(curve, weights=np.diff(steps, prepend=0)))
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """The columns that say which run a row of a table is."""
+        if self.task:
+            return {"variant": self.variant, "task": self.task, "seed": self.seed}
+        return {"variant": self.variant, "seed": self.seed}
+
+    @property
     def figures(self) -> dict[str, Any]:
-        scores = {name: self.summary.get(name) for name in ("score", "score_sticky")}
-        costs = {name: self.summary.get(name) for name in ("steps", "frames", "train_seconds")}
-        reached = {f"steps_to_{score}": self.milestones.get(score) for score in MILESTONES}
-        rest = {"reason": self.reason, "area": self.area}
-        return scores | {"status": self.status} | costs | reached | rest
-
-    @property
-    def seed(self) -> int:
-        return int(self.settings["seed"])
-
-    @property
-    def counts(self) -> bool:
-        """Only a variant's own failure counts against it."""
-        return self.status not in ("unfinished", "lost")
-
-    @property
-    def essence(self) -> dict[str, Any]:
-        """Its settings, with users' files told apart by their code."""
-        return identified(self.settings, self.folder.path)
+        """The other columns of its row in results.csv."""
+        row = {name: self.summary.get(name) for name in ("score", "score_sticky")}
+        row["status"] = self.status
+        row |= {name: self.summary.get(name) for name in ("steps", "frames", "train_seconds")}
+        row |= {f"steps_to_{score}": self.milestones.get(score) for score in MILESTONES}
+        return row | {"reason": self.reason, "area": self.area}
 
 
 def read_run(run: PlannedRun) -> RunResult:
-    """One damaged run is shown as such, and does not keep the others from a report."""
+    """A damaged run is shown as unfinished, so that it does not keep the others from a report."""
     try:
-        return _read_run(run)
+        summary = run.folder.read_summary() if run.folder.finished else {}
+        failure = read_failure(run.folder)
+        metrics = {name: np.array(row, float) for name, row in run.folder.read_metrics().items()}
     except NewerFormat:
         raise
     except InputError as error:
-        return RunResult(
-            run.variant, run.settings, run.folder, "unfinished", str(error), {}, {}, run.trial
-        )
+        return RunResult(*run, status="unfinished", reason=str(error), summary={}, metrics={})
+    if failure:
+        status, reason = failure.status, failure.reason
+    elif not summary:
+        status, reason = "unfinished", "it has not ended"
+    elif summary["score"] is None:
+        status, reason = "unfinished", "it was not scored"
+    else:
+        status, reason = "finished", ""
+    return RunResult(*run, status=status, reason=reason, summary=summary, metrics=metrics)
 
 
-def _read_run(run: PlannedRun) -> RunResult:
-    summary = run.folder.read_summary() if run.folder.finished else {}
-    status, reason = (read_failure(run.folder) or ("finished", ""))[:2]
-    if status == "finished" and summary.get("score") is None:
-        status, reason = "unfinished", "it was not scored" if summary else "it has not ended"
-    metrics = {name: np.array(cells, float) for name, cells in run.folder.read_metrics().items()}
-    return RunResult(*run[:3], status, reason, summary, metrics, run.trial)
+@dataclass(eq=False)
+class Group:
+    """The runs of one variant on one task."""
+
+    name: str
+    runs: list[RunResult]
+
+    @property
+    def label(self) -> str:
+        return label_of(self.name, self.runs[0].task)
+
+    @property
+    def finished(self) -> list[RunResult]:
+        return [run for run in self.runs if run.status == "finished"]
+
+    @property
+    def area(self) -> float | None:
+        """None unless every run that trained has a curve, since those without are the slowest."""
+        areas = [run.area for run in self.runs if run.trained]
+        return fmean(present(areas)) if areas and None not in areas else None
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.runs[0].comparable_settings
+
+
+class TaskResults:
+    """The runs whose scores can be compared with one another, because they are on one task."""
+
+    def __init__(self, name: str, runs: Sequence[RunResult]) -> None:
+        self.name = name
+        by_variant = defaultdict(list)
+        for run in runs:
+            by_variant[run.variant].append(run)
+        self.groups = [Group(variant, its_runs) for variant, its_runs in by_variant.items()]
+
+        game = game_class(runs[0].settings["env"])
+        self.has_rallies = game.has_rallies
+        self.score_range = game.score_range
+        scored = [run.summary for run in runs if run.status == "finished"]
+        self.has_sticky = bool(scored) and all(s["score_sticky"] is not None for s in scored)
+        # Training with sticky actions aims at the sticky score. Each run measures that score at
+        # its own stickiness, so it can be judged only if all runs have the same.
+        stickiness = {run.settings["sticky"] for run in runs}
+        by_sticky = self.has_sticky and len(stickiness) == 1 and stickiness != {0}
+        self.judged_on = "score_sticky" if by_sticky else "score"
+
+        scores = [summary[self.judged_on] for summary in scored]
+        # A broken run gets this score. Leaving it out would reward a variant for breaking.
+        self.worst_score = self.score_range[0] if self.score_range else min(scores, default=None)
+        small_scores = not self.score_range and max(map(abs, scores), default=0) < 5
+        self.decimals = 3 if small_scores else 1
+
+    @property
+    def baseline(self) -> Group:
+        return self.groups[0]
+
+    @cached_property
+    def ranking(self) -> list[Group]:
+        return sorted(self.groups, key=lambda group: -fmean(self.scores(group) or [-math.inf]))
+
+    @cached_property
+    def progress_metric(self) -> str | None:
+        """The metric that its learning curves show."""
+        known = metrics_with_values([run for group in self.groups for run in group.runs])
+        return next((name for name in PROGRESS_METRICS if name in known), None)
+
+    def score_of(self, run: RunResult, kind: str = "") -> float | None:
+        """`kind` is score or score_sticky. By default it is the one that is judged."""
+        if run.broke:
+            return self.worst_score
+        return run.summary[kind or self.judged_on] if run.counts else None
+
+    def by_seed(self, group: Group, kind: str = "") -> list[float | None]:
+        """The scores in the order of their seeds. A seed that is there twice counts once."""
+        runs = {run.seed: run for run in sorted(group.runs, key=lambda run: run.counts)}
+        return [self.score_of(runs[seed], kind) for seed in sorted(runs)]
+
+    def scores(self, group: Group, kind: str = "") -> list[float]:
+        if kind == "score_sticky" and not self.has_sticky:
+            return []
+        return present(self.by_seed(group, kind))
+
+    def median_run(self, group: Group) -> RunResult | None:
+        ranked = sorted(group.finished, key=lambda run: run.summary[self.judged_on])
+        return ranked[(len(ranked) - 1) // 2] if ranked else None
+
+
+def split_into_tasks(runs: Sequence[RunResult]) -> list[TaskResults]:
+    """Split by the tasks of --across. Without those, split by the game that each variant plays."""
+    games: dict[str, str] = {}
+    by_task = defaultdict(list)
+    for run in runs:
+        if not run.task and run.variant not in games:
+            games[run.variant] = game_played(run.comparable_settings)
+        by_task[run.task or games[run.variant]].append(run)
+    return [TaskResults(name, its_runs) for name, its_runs in by_task.items()]
+
+
+def game_played(settings: Settings) -> str:
+    """A name that is the same wherever a score means the same, as for all the ids of Pong."""
+    atari = parse_atari_id(settings["env"])
+    words = [atari.rom.replace("_", " ").title() if atari else settings["env"]]
+    words += [f"{name} {settings[name]}" for name in ("mode", "difficulty") if settings[name]]
+    return ", ".join(words)
+
+
+def metrics_with_values(runs: Sequence[RunResult]) -> list[str]:
+    names = (name for run in runs for name, x in run.metrics.items() if np.isfinite(x).any())
+    return list(dict.fromkeys(names))
+
+
+def differing_settings(all_settings: Sequence[Settings]) -> list[str]:
+    names = []
+    for name in FIELDS:
+        if name not in INCIDENTAL and len({settings.get(name) for settings in all_settings}) > 1:
+            names.append(name)
+    only_repeats_surrogate = all(s.get("surrogate") == s.get("objective") for s in all_settings)
+    if "objective" in names and only_repeats_surrogate:
+        names.remove("objective")
+    return names
 
 
 def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
-    """The runs in run folders, studies, or folders of runs, grouped into variants by settings."""
+    """The runs in some studies, run folders, or parents of run folders.
+
+    Outside a study, the runs in one parent that have the same settings make one variant.
+    """
     runs: list[PlannedRun] = []
-    groups: dict[tuple[Any, ...], list[PlannedRun]] = defaultdict(list)
+    alike: dict[tuple[str, tuple[Any, ...]], list[PlannedRun]] = defaultdict(list)
     for place in dict.fromkeys(places):
-        if study := load_study(place):
+        study = load_study(place)
+        if study:
             prefix = f"{place}: " if len(places) > 1 else ""
-            runs += [run._replace(variant=prefix + run.variant) for run in study.runs(place)]
+            for run in study.runs(place):
+                runs.append(run._replace(variant=prefix + label_of(run.variant, run.task), task=""))
             continue
         folders = sorted(file.parent for file in place.rglob("config.toml"))
         if not folders:
             raise InputError(f"there are no runs in {place}. Name run folders, or their parent.")
         for folder in map(RunFolder, folders):
             settings = folder.read_settings()
-            collection = "" if folder.path == place else str(place)
-            essence = tuple(
-                item
-                for item in identified(settings, folder.path).items()
-                if item[0] not in INCIDENTAL
-            )
-            groups[collection, essence].append(PlannedRun(collection, settings, folder))
-    telling = _telling_settings([dict(essence) for _, essence in groups])
-    several_places = len({collection for collection, _ in groups}) > 1
+            parent = "" if folder.path == place else str(place)
+            known = identified(settings, folder.path)
+            key = tuple((name, value) for name, value in known.items() if name not in INCIDENTAL)
+            alike[parent, key].append(PlannedRun("", settings, folder))
+
+    telling = _telling_settings([dict(key) for _, key in alike])
+    several_parents = len({parent for parent, _ in alike}) > 1
     taken = {run.variant for run in runs}
-    for (collection, essence), members in groups.items():
-        settings = dict(essence)
-        words = [f"{name}={Path(str(settings[name])).name}" for name in telling]
-        words = [Path(collection).name] * several_places + words
+    for (parent, key), members in alike.items():
+        settings = dict(key)
+        words = [Path(parent).name] if several_parents else []
+        words += [f"{name}={Path(str(settings[name])).name}" for name in telling]
         name = " ".join(words).strip() or settings["algo"]
         while name in taken:
             name += "'"
@@ -136,24 +320,14 @@ def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
     return runs
 
 
-def _telling_settings(all_settings: Sequence[dict[str, Any]]) -> list[str]:
-    """As few as tell the variants apart. Most others follow from the env and the algorithm."""
-    names: list[str] = []
+def _telling_settings(all_settings: Sequence[Settings]) -> list[str]:
+    """As few settings as tell the variants apart. Most follow from the env and the algorithm."""
 
-    def kinds(*chosen: str) -> int:
-        return len({tuple(settings[name] for name in chosen) for settings in all_settings})
+    def count_kinds(names: list[str]) -> int:
+        return len({tuple(settings[name] for name in names) for settings in all_settings})
 
+    telling: list[str] = []
     for name in sorted(differing_settings(all_settings), key=lambda n: n not in ("env", "algo")):
-        if kinds(*names, name) > kinds(*names):
-            names.append(name)
-    return names
-
-
-def differing_settings(all_settings: Sequence[dict[str, Any]]) -> list[str]:
-    names = [
-        name
-        for name in FIELDS
-        if name not in INCIDENTAL and len({settings.get(name) for settings in all_settings}) > 1
-    ]
-    same_thing = all(s.get("surrogate") == s.get("objective") for s in all_settings)
-    return [name for name in names if name != "objective" or not same_thing]
+        if count_kinds([*telling, name]) > count_kinds(telling):
+            telling.append(name)
+    return telling

@@ -1,4 +1,4 @@
-"""A study from start to end, and its result."""
+"""A study from start to end: plan it, try its variants out, tune them, train them and report."""
 
 import contextlib
 import html
@@ -9,21 +9,30 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from pong_pg.studies.analysis import Analysis
+from pong_pg.games.rules import parse_atari_id
+from pong_pg.studies.analysis import Analysis, Table
 from pong_pg.studies.execute import (
     SLOW_IMPORTS,
     Executor,
+    LocalExecutor,
     OnProgress,
     connect,
+    registrations,
     still_to_do,
     try_out,
 )
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import Request
 from pong_pg.studies.results import RunResult, differing_settings, find_runs, read_run
-from pong_pg.studies.statistics import BATCH
-from pong_pg.studies.study import PlannedRun, Study, load_study, with_values
-from pong_pg.studies.tuning import next_round
+from pong_pg.studies.study import (
+    SEEDS_IN_A_TRIAL,
+    PlannedRun,
+    Study,
+    label_of,
+    load_study,
+    with_values,
+)
+from pong_pg.studies.tuning import Search, next_round
 from pong_pg.support.errors import InputError, MachineError, RunError, require_extra
 from pong_pg.support.files import locked, visible_files
 from pong_pg.support.shell import command
@@ -34,9 +43,18 @@ from pong_pg.training.folder import new_folder
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+# A report's files have these names, without their endings. A new report may replace an old one.
+REPORT_FILES = ("report", "results", "trials", "paper", "scores", "overall", "curves", "tuning")
+REPORT_FILES += ("diagnostics", "measurements", "own-metrics", "objectives")
+
+Watch = Callable[[str, int], OnProgress]
+"""This is told what is about to begin and how many runs that is, and returns who to keep posted."""
+
 
 @dataclass(frozen=True, repr=False)
 class StudyResult:
+    """A finished study, as Python programs and notebooks see it."""
+
     out: Path
     _analysis: Analysis
 
@@ -51,178 +69,245 @@ class StudyResult:
 
     @property
     def tuned(self) -> dict[str, dict[str, Any]]:
-        """The winning values of each variant that was tuned."""
-        return {group.name: group.tuned for group in self._analysis.groups if group.tuned}
+        """The values that tuning chose, for each variant that was tuned."""
+        chosen = {group.label: self._analysis.tuned(group) for group in self._analysis.groups}
+        return {label: values for label, values in chosen.items() if values}
 
     @property
     def runs(self) -> "DataFrame":
         """A row for each run, with a column for each setting that varies."""
-        return _frame([label | run.figures for run, label in self._labelled()])
+        return _data_frame([labels | run.figures for run, labels in self._labelled_runs()])
 
     @property
     def curves(self) -> "DataFrame":
         """A row for each update of each run. A metric with a setting's name gets `_metric`."""
         rows = []
-        for run, label in self._labelled():
-            names = [f"{name}_metric" if name in label else name for name in run.metrics]
-            updates = zip(*run.metrics.values(), strict=True)
-            rows += [label | dict(zip(names, cells, strict=True)) for cells in updates]
-        return _frame(rows)
+        for run, labels in self._labelled_runs():
+            names = [f"{name}_metric" if name in labels else name for name in run.metrics]
+            for update in zip(*run.metrics.values(), strict=True):
+                rows.append(labels | dict(zip(names, update, strict=True)))
+        return _data_frame(rows)
 
     @property
     def trials(self) -> "DataFrame":
         """A row for each run of the tuning, with the values that it tried."""
-        return _frame(self._analysis.trial_rows())
+        return _data_frame(self._analysis.trial_rows())
 
     def as_dict(self) -> dict[str, Any]:
-        analysis, variants = self._analysis, []
-        for group in analysis.groups:
-            scores = analysis.scores(group)
-            means = dict(score=fmean(scores) if scores else None, area=group.area)
-            variants.append(dict(name=group.name, tuned=group.tuned, scores=scores) | means)
-        rest = dict(variants=variants, notes=list(analysis.warnings()), out=str(self.out))
-        return {"comparisons": self.comparisons} | rest
+        """What `compare.py --json` prints."""
+        analysis = self._analysis
+        records = {}
+        for task in analysis.tasks:
+            for group in task.groups:
+                scores = task.scores(group)
+                record = _variant_record(group.name, scores, analysis.tuned(group), group.area)
+                records[group.label] = record
+        variants = []
+        if analysis.study and analysis.overall:
+            estimates = analysis.overall.estimates()
+            for name in analysis.variant_names:
+                means, iqm = estimates[name]
+                record = _variant_record(name, means, tuned={}, area=None)
+                record["iqm"] = iqm.centre if iqm else None
+                record["iqm_interval"] = (iqm.low, iqm.high) if iqm else None
+                record["by_task"] = [
+                    records[label_of(name, task.name)] | {"task": task.values}
+                    for task in analysis.study.tasks
+                ]
+                variants.append(record)
+        else:
+            variants = [records[name] for name in analysis.variant_names]
+        return dict(
+            comparisons=self.comparisons, variants=variants, notes=analysis.notes, out=str(self.out)
+        )
 
     def __repr__(self) -> str:
-        analysis, table = self._analysis, self._analysis.table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-        notes = (f"Note: {text}" for text in analysis.warnings())
-        return "\n".join([*rows, "", *analysis.verdicts(), *analysis.differences(), *notes])
+        analysis = self._analysis
+        lines = [*_aligned(analysis.table()), ""]
+        if analysis.overall:
+            lines += [*_aligned(analysis.grid()), ""]
+        lines += [*analysis.verdicts(), *analysis.verdicts_by_task(), *analysis.ranking_changes()]
+        lines += analysis.differences()
+        lines += [f"Note: {note}" for note in analysis.notes]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        """The report, in a frame, so that its styles stay out of the notebook's."""
+        """A notebook shows the report, in a frame that keeps its styles out of the notebook's."""
         page = html.escape((self.out / "report.html").read_text(encoding="utf-8"))
         return f'<iframe srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
 
-    def _labelled(self) -> list[tuple[RunResult, dict[str, Any]]]:
-        groups = self._analysis.groups
-        varying = [n for n in differing_settings([g.essence for g in groups]) if n != "steps"]
-        tuned = {name: None for group in groups for name in group.tuned}
-        return [
-            (run, dict(variant=g.name, seed=run.seed) | tuned | settings | g.tuned)
-            for g in groups
-            for settings in [{n: g.essence[n] for n in (*varying, *tuned) if n in g.essence}]
-            for run in g.runs
-        ]
+    def _labelled_runs(self) -> list[tuple[RunResult, dict[str, Any]]]:
+        """Each run, with its name and its value of every setting that varies or was tuned."""
+        analysis = self._analysis
+        varying = differing_settings([group.settings for group in analysis.groups])
+        names = [name for group in analysis.groups for name in analysis.tuned(group)]
+        names += [name for name in varying if name != "steps"]  # the rows have steps of their own
+        labelled = []
+        for group in analysis.groups:
+            values = {name: group.settings.get(name) for name in names} | analysis.tuned(group)
+            labelled += [(run, run.identity | values) for run in group.runs]
+        return labelled
 
 
-def _frame(rows: list[dict[str, Any]]) -> "DataFrame":
-    import pandas  # slow to import, and the commands do without it
-
-    return pandas.DataFrame(rows)
-
-
-_FIGURES = ("scores", "curves", "tuning", "diagnostics", "own-metrics", "objectives")
-Watch = Callable[[str, int], OnProgress]
-"""It is told what is about to begin, and how many runs that is."""
-
-
-def run_study(request: Request, watch: Watch) -> StudyResult:
-    earlier = load_study(request.out) if request.out else None
-    study = plan_study(request, earlier)
-    out = request.out or Path("studies", study.name)
-    if earlier is None and (earlier := load_study(out)):
-        study = plan_study(request, earlier)
-    if earlier is None:
-        _require_unused(out, ("code",))
+def run_study(request: Request, watch: Watch | None = None) -> StudyResult:
+    """Run a new study, or go on with the one that is already in its folder."""
+    study, earlier, out = _plan_in_folder(request)
     if any(variant.is_being_tuned for variant in study.variants):
         require_extra("optuna", "tune", "--tune")
 
     with contextlib.ExitStack() as stack:
-        size = min(request.workers or available_cores(), max(study.most_runs_left(out), 1))
-        pool = WorkerPool(1 if request.cluster else size, *SLOW_IMPORTS, patience=request.patience)
+        pool = WorkerPool(_pool_size(request, study, out), *SLOW_IMPORTS, patience=request.patience)
         stack.callback(pool.close)
+        # Until the variants have been tried out, their code is copied only to a scratch folder,
+        # so that a study that is refused leaves nothing behind.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        study = _tried_out(study, out, scratch, pool, on_cpu=bool(request.cluster))
-        executor = Executor(pool)
+        to_run = {label_of(run.variant, run.task) for run in still_to_do(study.runs(out))}
+        study = _with_code_copied(study, to_run, source=out, target=scratch)
+        _try_variants(study, to_run, scratch, pool, on_cpu=bool(request.cluster))
+
+        executor: Executor = LocalExecutor(pool)
         if request.cluster:
             executor = stack.enter_context(connect(request.cluster, request.patience))
         stack.enter_context(locked(out))
-        stack.callback(pool.close)  # before the lock goes
+        stack.callback(pool.close)  # the workers must end before the lock is released
         if load_study(out) != earlier:
             raise InputError(f"another command has just changed {out}. Run this one again.")
-        study = _with_code_in(study, out, out, scratch).made_by(request.command)
-        study = _run_to_the_end(study, out, executor, watch)
-        return _report(_analysis(study, out), out, "\n".join(study.commands), True, pool)
+        study = _with_code_copied(study, to_run, source=scratch, target=out)
+        study = _train(study.with_command(request.command), out, executor, watch)
+        return _report(_analyse(study, out), out, "\n".join(study.commands), True, pool)
 
 
 def report_on(places: list[Path], out: Path | None) -> StudyResult:
-    """Folders from elsewhere can name any file as their code, so none is run."""
+    """Report on runs that exist. They may be someone else's, so none of their code is run."""
     study = load_study(places[0]) if len(places) == 1 else None
-    analysis = (
-        _analysis(study, places[0]) if study else Analysis([*map(read_run, find_runs(places))])
-    )
+    if study:
+        analysis = _analyse(study, places[0])
+    else:
+        analysis = Analysis([read_run(run) for run in find_runs(places)])
     out = out or new_folder("studies", "report")
-    _require_unused(out, ("report", "results", "trials", *_FIGURES))
+    _require_unused(out, REPORT_FILES)
     with locked(out), contextlib.closing(WorkerPool(1, *SLOW_IMPORTS)) as pool:
         return _report(analysis, out, command("compare", *places), False, pool)
 
 
-def _run_to_the_end(study: Study, out: Path, executor: Executor, watch: Watch) -> Study:
-    tried: set[Path] = set()
-
-    def run(what: str, runs: list[PlannedRun]) -> None:
-        study.save(out)
-        waiting = [run for run in still_to_do(runs) if run.folder.path not in tried]
-        tried.update(run.folder.path for run in waiting)
-        news = f"{what}: {len(waiting)} runs to do, in {out}"
-        executor.run_all(waiting, out, watch(news, len(waiting)))
-
-    while tuning := [variant for variant in study.variants if variant.is_being_tuned]:
-        if runs := [run for variant in tuning for runs in variant.trial_runs(out) for run in runs]:
-            run(f"Tuning, up to trial {max(len(v.trials) for v in tuning)} of {study.trials}", runs)
-        study = next_round(study, out)
-    while True:
-        seeds = max(variant.seeds or study.seeds for variant in study.variants)
-        size = f"{len(study.variants)} variants x {seeds} seeds, {study.frames:,} frames each"
-        run(size, study.runs(out))
-        if not study.in_batches:
-            return study
-        decisions = _analysis(study, out).decisions
-        wanted = [decision.seeds + BATCH * decision.wants_more for decision in decisions]
-        more = study.with_seeds([max(wanted, default=BATCH), *wanted])
-        if more == study:
-            return study
-        study = more
+def _plan_in_folder(request: Request) -> tuple[Study, Study | None, Path]:
+    """The study to run, the one that its folder holds so far, and that folder."""
+    out = request.out or Path("studies", plan_study(request).name)
+    earlier = load_study(out)
+    study = plan_study(request, earlier)
+    if earlier is None:
+        _require_unused(out, ("code",))
+    return study, earlier, out
 
 
-def _analysis(study: Study, out: Path) -> Analysis:
-    trials = (run for variant in study.variants for runs in variant.trial_runs(out) for run in runs)
-    return Analysis(list(map(read_run, study.runs(out))), study, list(map(read_run, trials)))
+def _require_unused(out: Path, allowed: tuple[str, ...]) -> None:
+    if not out.exists():
+        return
+    if not out.is_dir() or any(path.stem not in allowed for path in visible_files(out)):
+        raise InputError(f"{out} holds something other than this study. Choose another --out.")
 
 
-def _tried_out(study: Study, out: Path, scratch: Path, pool: WorkerPool, on_cpu: bool) -> Study:
-    """With copies of the code, in `scratch`, so that a refused study leaves nothing behind."""
-    study = _with_code_in(study, out, scratch, out)
-    jobs, names = {}, {run.variant for run in still_to_do(study.runs(out))}
-    for variant in (variant for variant in study.variants if variant.name in names):
-        settings = with_values(variant.settings, {n: r.high for n, r in variant.ranges.items()})
-        settings |= {"device": "cpu"} if on_cpu else {}
-        jobs[variant.name] = pool.submit(try_out, settings, scratch, apart=uses_own_code(settings))
-    for name, job in jobs.items():
-        try:
-            job.result()
-        except MachineError:
-            continue  # its runs will show whether that lasts
-        except (InputError, RunError) as error:
-            raise InputError(f"in variant {name!r}: {error}") from None
-    return study
+def _pool_size(request: Request, study: Study, out: Path) -> int:
+    if request.cluster:
+        return 1  # it only tries the variants out and records the report's videos
+    tuning = sum(variant.is_being_tuned for variant in study.variants)
+    runs_left = tuning * study.trials * SEEDS_IN_A_TRIAL + len(still_to_do(study.runs(out)))
+    return min(request.workers or available_cores(), max(runs_left, 1))
 
 
-def _with_code_in(study: Study, out: Path, owner: Path, source: Path) -> Study:
-    """For the variants that have runs to do."""
-    names, variants = {run.variant for run in still_to_do(study.runs(out))}, []
+def _with_code_copied(study: Study, labels: set[str], source: Path, target: Path) -> Study:
+    """Copy the user's code of the variants with these labels, and make them name the copies."""
+    variants = []
     for variant in study.variants:
-        if variant.name in names:
-            variant = replace(variant, settings=keep_code(variant.settings, owner, source))
+        if variant.label in labels:
+            variant = replace(variant, settings=keep_code(variant.settings, target, source))
         variants.append(variant)
     return replace(study, variants=variants)
 
 
-def _require_unused(out: Path, allowed: tuple[str, ...]) -> None:
-    if out.exists() and (not out.is_dir() or {p.stem for p in visible_files(out)} - {*allowed}):
-        raise InputError(f"{out} holds something other than this study. Choose another --out.")
+def _try_variants(
+    study: Study, labels: set[str], code_folder: Path, pool: WorkerPool, on_cpu: bool
+) -> None:
+    """Build the variants with these labels in a worker, and refuse the study if one fails."""
+    variants = [variant for variant in study.variants if variant.label in labels]
+    for env in {variant.settings["env"] for variant in variants}:
+        _require_known_to_workers(env, pool)
+    jobs = {}
+    for variant in variants:
+        highest = {name: span.high for name, span in variant.ranges.items()}
+        settings = with_values(variant.settings, highest)
+        if on_cpu:
+            settings["device"] = "cpu"  # the cluster may have a GPU that this machine lacks
+        apart = uses_own_code(settings)
+        jobs[variant.label] = pool.submit(try_out, settings, code_folder, apart=apart)
+    for label, job in jobs.items():
+        try:
+            job.result()
+        except MachineError:
+            continue  # its runs will show whether the trouble lasts
+        except (InputError, RunError) as error:
+            raise InputError(f"in variant {label!r}: {error}") from None
+
+
+def _require_known_to_workers(env: str, pool: WorkerPool) -> None:
+    """A worker would not know an env that this program registered, or would make another one."""
+    here = registrations(env)
+    if here and not parse_atari_id(env) and pool.submit(registrations, env).result() != here:
+        raise InputError(
+            f"{env} was registered by this program, but a study trains in other processes, which "
+            "do not see that. Move the env and its gymnasium.register call into a file MODULE.py, "
+            f"and name the env as 'MODULE:{env}'."
+        )
+
+
+def _train(study: Study, out: Path, executor: Executor, watch: Watch | None) -> Study:
+    """Tune the variants and train their seeds. Returns the study as it then is."""
+    tried: set[Path] = set()  # a run that failed is not tried again in a later round
+
+    def train(study: Study, runs: list[PlannedRun], news: str) -> None:
+        study.save(out)
+        waiting = [run for run in still_to_do(runs) if run.folder.path not in tried]
+        tried.update(run.folder.path for run in waiting)
+        news = f"{news}: {len(waiting)} runs to do, in {out}"
+        executor.run_all(waiting, out, watch(news, len(waiting)) if watch else lambda *_: None)
+
+    while any(variant.is_being_tuned for variant in study.variants):
+        tuning = [variant for variant in study.variants if variant.is_being_tuned]
+        runs = [run for variant in tuning for run in variant.trial_runs(out)]
+        if runs:
+            trials = max(len(variant.trials) for variant in tuning)
+            train(study, runs, f"Tuning, up to trial {trials} of {study.trials}")
+        following = next_round(study, out)
+        controls = []
+        for before, after in zip(study.variants, following.variants, strict=True):
+            if before.is_being_tuned:
+                controls += after.control_runs(out).values()
+        if controls:
+            # The winners are saved only afterwards, so that a study stopped here comes back here.
+            train(study, controls, "Checking that the tuned settings make a difference")
+        study = following
+
+    while True:
+        train(study, study.runs(out), _size_in_words(study))
+        if not study.in_batches:
+            return study
+        larger = study.with_seeds(_analyse(study, out).seeds_wanted)
+        if larger == study:
+            return study
+        study = larger
+
+
+def _size_in_words(study: Study) -> str:
+    variants = f"{len(study.variant_names)} variants"
+    seeds = f"{max(map(study.seeds_of, study.variants))} seeds"
+    if study.tasks:
+        return f"{variants} x {len(study.tasks)} tasks x {seeds}"
+    return f"{variants} x {seeds}, {study.frames:,} frames each"
+
+
+def _analyse(study: Study, out: Path) -> Analysis:
+    searches = [Search(variant, out) for variant in study.variants if variant.trials]
+    return Analysis([read_run(run) for run in study.runs(out)], study, searches)
 
 
 def _report(
@@ -232,3 +317,21 @@ def _report(
 
     write_report(analysis, out, reproduce, run_users_code, pool)
     return StudyResult(out, analysis)
+
+
+def _variant_record(
+    name: str, scores: list[float], tuned: dict[str, Any], area: float | None
+) -> dict[str, Any]:
+    mean = fmean(scores) if scores else None
+    return dict(name=name, tuned=tuned, scores=scores, score=mean, area=area)
+
+
+def _aligned(table: Table) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _data_frame(rows: list[dict[str, Any]]) -> "DataFrame":
+    import pandas  # it is slow to import, and the commands do without it
+
+    return pandas.DataFrame(rows)

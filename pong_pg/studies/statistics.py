@@ -1,47 +1,90 @@
-"""Intervals and tests that hold with few seeds."""
+"""Intervals and tests that can be trusted with only a few seeds. All of it is plain arithmetic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-ALPHA = 0.05
-IQM_FROM_SEEDS = 10
-RESAMPLES = 20_000
+ALPHA = 0.05  # a difference is called when p is this or less
+RUNS_FOR_IQM = 10  # with fewer, the bootstrap's interval is much too narrow
+MAX_SPLITS, BOOTSTRAP_SAMPLES = 20_000, 2000
+# With --seeds auto, a study looks at its scores after each batch of seeds.
+BATCH, LOOKS = 5, 5
+POCOCK_LEVEL = 0.0158  # the p that each of five looks must reach, for 0.05 over all of them
+CURVE_POINTS = 60
+
+Scores = Sequence[float | None]
+"""A variant's scores in the order of its seeds. None stands for a run that has no result."""
+Pair = tuple[Scores, Scores]
+"""The scores of a variant, and those of its baseline."""
+Curve = tuple[np.ndarray, np.ndarray]
+"""The x and y values of one run's curve."""
+
+
+def present(scores: Scores) -> list[float]:
+    return [score for score in scores if score is not None]
+
+
+# Estimates
 
 
 class Estimate(NamedTuple):
-    """A centre and its 95% interval. One seed has no interval."""
+    """A value and its confidence interval. A single seed gives no interval."""
 
     centre: float
     low: float | None = None
     high: float | None = None
 
-    def __str__(self) -> str:
-        interval = "" if self.low is None else f" [{self.low:.1f}, {self.high:.1f}]"
-        return f"{self.centre:.1f}{interval}"
+    def text(self, decimals: int) -> str:
+        centre = f"{self.centre:.{decimals}f}"
+        if self.low is None:
+            return centre
+        return f"{centre} [{self.low:.{decimals}f}, {self.high:.{decimals}f}]"
 
 
 def mean_estimate(scores: Sequence[float]) -> Estimate:
-    """By Student's t. A bootstrap's interval is much too narrow with 3 or 5 seeds."""
+    """The mean, with Student's 95% interval. A bootstrap's is too narrow with 3 or 5 seeds."""
     mean = float(np.mean(scores))
     if len(scores) < 2:
         return Estimate(mean)
-    margin = float(_quantile(len(scores) - 1, 1 - ALPHA / 2) * np.std(scores, ddof=1))
-    margin /= math.sqrt(len(scores))
+    standard_error = np.std(scores, ddof=1) / math.sqrt(len(scores))
+    margin = float(_t_quantile(len(scores) - 1, 1 - ALPHA / 2) * standard_error)
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def iqm_estimate(scores: Sequence[float]) -> Estimate | None:
-    """The mean of the middle half, with a percentile bootstrap; None for too few seeds."""
-    if len(scores) < IQM_FROM_SEEDS:
+def difference_estimate(a: Sequence[float], b: Sequence[float], alpha: float) -> Estimate:
+    """mean(a) - mean(b), with Welch's interval, which lets the two spreads differ."""
+    gap = float(np.mean(a) - np.mean(b))
+    if min(len(a), len(b)) < 2:
+        return Estimate(gap)
+    # The tiny term keeps equal scores from dividing by zero.
+    variances = np.array([np.var(side, ddof=1) / len(side) for side in (a, b)]) + 1e-100
+    freedom = variances.sum() ** 2 / (variances**2 / [len(a) - 1, len(b) - 1]).sum()
+    margin = float(_t_quantile(freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))
+    return Estimate(gap, gap - margin, gap + margin)
+
+
+def iqm_estimate(by_task: Sequence[Sequence[float]]) -> Estimate | None:
+    """The interquartile mean: the mean of the middle half of all runs, on all tasks.
+
+    Its interval is from a stratified bootstrap, which draws the seeds again within each task
+    (arXiv 2108.13264). The answer is None if there are too few runs for that.
+    """
+    counts = [len(scores) for scores in by_task]
+    if sum(counts) < RUNS_FOR_IQM or min(counts) < 3:
         return None
-    resampled = np.random.default_rng(0).choice(scores, (2000, len(scores)))
-    low, high = np.quantile(_middle_mean(resampled), [ALPHA / 2, 1 - ALPHA / 2])
-    return Estimate(float(_middle_mean(np.array(scores))), float(low), float(high))
+    rng = np.random.default_rng(0)
+    drawn = np.hstack([rng.choice(scores, (BOOTSTRAP_SAMPLES, len(scores))) for scores in by_task])
+    low, high = np.quantile(_middle_mean(drawn), [ALPHA / 2, 1 - ALPHA / 2])
+    return Estimate(float(_middle_mean(np.concatenate(by_task))), float(low), float(high))
+
+
+def probability_of_improvement(a: Sequence[float], b: Sequence[float]) -> float:
+    """The chance that a seed of `a` beats a seed of `b`. A tie counts as half."""
+    return float(np.sign(np.subtract.outer(a, b)).mean() + 1) / 2
 
 
 def _middle_mean(scores: np.ndarray) -> np.ndarray:
@@ -49,8 +92,57 @@ def _middle_mean(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores)[..., quarter:-quarter].mean(-1)
 
 
+def _t_quantile(freedom: float, share: float) -> float:
+    from scipy.special import stdtrit  # SciPy is slow to import
+
+    return stdtrit(freedom, share)
+
+
+# Scores on several tasks
+
+
+def normalised(variants: Sequence[Scores], ends: tuple[float, float] | None) -> list[Scores]:
+    """Every variant's scores on one task, scaled so that the two `ends` become 0 and 1.
+
+    Without `ends`, the lowest and highest score of any variant are used. These do not depend on
+    which variant made which score, so the scaling cannot favour one.
+    """
+    pooled = [score for scores in variants for score in present(scores)]
+    low, high = ends or (min(pooled, default=0), max(pooled, default=0))
+
+    def scale(score: float | None) -> float | None:
+        if score is None:
+            return None
+        return (score - low) / (high - low) if high > low else 0.5
+
+    return [[scale(score) for score in scores] for scores in variants]
+
+
+def mean_over_tasks(by_task: Sequence[Scores]) -> Scores:
+    """One score for each seed of a variant. A seed that lacks any task has none.
+
+    Runs with one seed can be alike, or even identical, on similar tasks. Testing them as separate
+    runs would count the same luck several times.
+    """
+    means: list[float | None] = []
+    for seed in zip(*by_task, strict=False):
+        means.append(None if None in seed else sum(present(seed)) / len(seed))
+    return means
+
+
+# Tests
+
+
+class Significance(NamedTuple):
+    p: float | None
+    """Corrected for the other comparisons and looks. None if a side has fewer than two scores."""
+    seeds: int
+    """How many of each side's first seeds the test used."""
+    wants_more: bool = False
+
+
 def permutation_p(a: Sequence[float], b: Sequence[float]) -> float:
-    """The chance of means this far apart, either way, if the labels meant nothing."""
+    """The share of the ways to split these scores in two that leave the means as far apart."""
     pooled = np.array([*a, *b]) - np.mean([*a, *b])
     sums = _splits(len(a), len(b)) @ pooled
     observed = abs(pooled[: len(a)].sum())
@@ -59,11 +151,11 @@ def permutation_p(a: Sequence[float], b: Sequence[float]) -> float:
 
 @lru_cache(8)
 def _splits(a: int, b: int) -> np.ndarray:
-    """(ways, a + b): 1 for the scores that go to the first side. Many ways are sampled."""
-    if math.comb(a + b, a) <= RESAMPLES:
+    """A row for each split, with 1 for the scores of the first side. Very many are sampled."""
+    if math.comb(a + b, a) <= MAX_SPLITS:
         chosen = np.array(list(combinations(range(a + b), a)))
     else:
-        ways = min(RESAMPLES, 20_000_000 // (a + b))
+        ways = min(MAX_SPLITS, 20_000_000 // (a + b))
         chosen = np.random.default_rng(0).random((ways, a + b)).argsort(1)[:, :a]
         chosen[0] = range(a)  # the true split is always one of them
     splits = np.zeros((len(chosen), a + b))
@@ -71,107 +163,104 @@ def _splits(a: int, b: int) -> np.ndarray:
     return splits
 
 
-def difference_estimate(a: Sequence[float], b: Sequence[float], alpha: float) -> Estimate:
-    """mean(a) - mean(b), by Welch's t, which lets the two spreads differ."""
-    gap = float(np.mean(a) - np.mean(b))
-    if min(len(a), len(b)) < 2:
-        return Estimate(gap)
-    errors = np.array([np.var(side, ddof=1) / len(side) for side in (a, b)]) + 1e-100
-    freedom = errors.sum() ** 2 / (errors**2 / [len(a) - 1, len(b) - 1]).sum()
-    margin = float(_quantile(freedom, 1 - alpha / 2) * np.sqrt(errors.sum()))
-    return Estimate(gap, gap - margin, gap + margin)
-
-
-def probability_of_improvement(a: Sequence[float], b: Sequence[float]) -> float:
-    """The chance that a seed of `a` beats a seed of `b`. A tie counts half."""
-    return float(np.sign(np.subtract.outer(a, b)).mean() + 1) / 2
-
-
-def _quantile(freedom: float, share: float) -> float:
-    from scipy.special import stdtrit  # Student's. It is slow to import
-
-    return stdtrit(freedom, share)
-
-
 def smallest_p(a: int, b: int) -> float:
-    """The best that this many seeds could ever show."""
+    """The lowest p that a permutation test can give with this many seeds on each side."""
     return (2 if a == b else 1) / math.comb(a + b, a)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false win among them is at most ALPHA."""
-    adjusted, highest = [0.0] * len(p_values), 0.0
+    """Holm's correction, after which the chance of any false win among them is at most ALPHA."""
+    adjusted = [0.0] * len(p_values)
+    highest = 0.0
     for rank, i in enumerate(np.argsort(p_values)):
-        adjusted[i] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[i]))
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[i]))
+        adjusted[i] = highest
     return adjusted
 
 
-BATCH, LOOKS, POCOCK_LEVEL = 5, 5, 0.0158
-Scores = Sequence[float | None]
-"""By seed, in order. None is a run that the machine lost."""
+def decide_once(pairs: Sequence[Pair], level: float = ALPHA) -> list[Significance]:
+    """Test each pair. Its p is scaled so that reaching `level` shows as reaching ALPHA."""
+    raw = {}
+    for i, (ours, theirs) in enumerate(pairs):
+        if min(len(present(ours)), len(present(theirs))) >= 2:
+            raw[i] = permutation_p(present(ours), present(theirs))
+    corrected = [min(1.0, p * (ALPHA / level)) for p in holm(list(raw.values()))]
+    p_values = dict(zip(raw, corrected, strict=True))
+    return [Significance(p_values.get(i), max(map(len, pair))) for i, pair in enumerate(pairs)]
 
 
-class Decision(NamedTuple):
-    p: float | None
-    """Corrected for the other comparisons and looks, so that ALPHA decides. None without scores."""
-    seeds: int
-    """How many of each side's first seeds it rests on."""
-    wants_more: bool = False
+def decide_in_batches(first_seeds: Callable[[int], Sequence[Pair]]) -> list[Significance]:
+    """Test after each batch of seeds. `first_seeds(n)` gives the pairs, cut to n seeds.
 
+    Looking until p falls below 0.05 would find a difference between any two variants, so each look
+    must reach Pocock's stricter level. A pair that is decided takes no further part.
 
-def decide_once(baseline: Scores, others: Sequence[Scores]) -> list[Decision]:
-    base, known = present(baseline), {i: present(one) for i, one in enumerate(others)}
-    raw = {i: permutation_p(scores, base) for i, scores in known.items() if scores and base}
-    corrected = dict(zip(raw, holm(list(raw.values())), strict=True))
-    return [
-        Decision(corrected.get(i), max(len(one), len(baseline))) for i, one in enumerate(others)
-    ]
-
-
-def decide_in_batches(baseline: Scores, others: Sequence[Scores]) -> list[Decision]:
-    """A variant that is decided takes no further part."""
-    tests = [Decision(None, 0, wants_more=True)] * len(others)
+    This is not a guarantee. Pocock's level is derived for one comparison of normal scores, and
+    here it is joined with a permutation test and Holm's correction. In the simulations of
+    benchmarks/studies.py, false wins are near 5% or below.
+    """
+    results = [Significance(None, 0, wants_more=True)] * len(first_seeds(BATCH))
     for seeds in range(BATCH, BATCH * LOOKS + 1, BATCH):
-        undecided = [i for i, test in enumerate(tests) if test.wants_more]
-        if any(len(side) < seeds for side in (baseline, *(others[i] for i in undecided))):
-            break
-        looks = decide_once(baseline[:seeds], [others[i][:seeds] for i in undecided])
+        pairs = first_seeds(seeds)
+        undecided = [i for i, result in enumerate(results) if result.wants_more]
+        if any(len(side) < seeds for i in undecided for side in pairs[i]):
+            break  # this batch has not been run yet
+        looks = decide_once([pairs[i] for i in undecided], POCOCK_LEVEL)
         for i, look in zip(undecided, looks, strict=True):
-            p = None if look.p is None else min(1.0, look.p * ALPHA / POCOCK_LEVEL)
-            tests[i] = Decision(p, seeds, p is not None and p > ALPHA and seeds < BATCH * LOOKS)
-    return tests
+            still_open = look.p is not None and look.p > ALPHA
+            results[i] = Significance(look.p, seeds, still_open and seeds < BATCH * LOOKS)
+    return results
 
 
-def present(scores: Scores) -> list[float]:
-    return [score for score in scores if score is not None]
+def groups_differ(groups: Sequence[Sequence[float]]) -> bool:
+    """Whether the groups' means differ by more than the spread within them explains (an F test)."""
+    from scipy.special import fdtrc  # SciPy is slow to import
+
+    scores = np.concatenate(groups)
+    within = sum(np.var(group) * len(group) for group in groups)
+    between = np.var(scores) * len(scores) - within
+    freedom_between = len(groups) - 1
+    freedom_within = len(scores) - len(groups)
+    if not freedom_between or not freedom_within or between <= 0:
+        return False
+    ratio = (between / freedom_between) / (within / freedom_within + 1e-100)
+    return bool(fdtrc(freedom_between, freedom_within, ratio) <= ALPHA)
 
 
-POINTS = 60
+# Curves
 
 
 class Band(NamedTuple):
+    """The mean of several seeds' curves, with its 95% interval at each point."""
+
     x: np.ndarray
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    seen: tuple[float, float]
-    """The lowest and highest value of any seed."""
+    extremes: tuple[float, float]
+    """The lowest and the highest value of any seed."""
 
 
-def band_of(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> Band | None:
-    """At each point, of the seeds that reach it, so that one short run cannot erase the rest."""
-    seeds = [_thinned(x, y) for x, y in curves if np.isfinite(y).any()]
-    if not seeds:
+def band_of(curves: Sequence[Curve]) -> Band | None:
+    """The band over the stretch that every curve covers, or None if there is no such stretch.
+
+    Beyond that stretch, the mean would jump whenever a seed began or ended.
+    """
+    if not curves:
         return None
-    own_points = np.unique(np.concatenate([x for x, _ in seeds]))
-    grid = own_points[:: -(-len(own_points) // POINTS)]
-    table = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in seeds])
-    estimates = [mean_estimate(column[np.isfinite(column)].tolist()) for column in table.T]
-    mean, low, high = np.array(estimates, float).T
-    return Band(grid, mean, low, high, (np.nanmin(table), np.nanmax(table)))
+    start = max(x[0] for x, _ in curves)
+    end = min(x[-1] for x, _ in curves)
+    if start > end:
+        return None
+    points = min(max(len(x) for x, _ in curves), CURVE_POINTS)
+    grid = np.unique(np.linspace(start, end, points))
+    table = np.array([np.interp(grid, x, y) for x, y in curves])
+    mean, low, high = np.array([mean_estimate(column.tolist()) for column in table.T], float).T
+    return Band(grid, mean, low, high, (table.min(), table.max()))
 
 
-def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def smoothed(x: np.ndarray, y: np.ndarray) -> Curve:
+    """A curve without its empty cells, averaged down to at most CURVE_POINTS points."""
     known = np.flatnonzero(np.isfinite(y))
-    bins = np.array_split(known, min(len(known), POINTS))
+    bins = np.array_split(known, min(len(known), CURVE_POINTS))
     return np.array([x[b].mean() for b in bins]), np.array([y[b].mean() for b in bins])

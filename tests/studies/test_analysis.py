@@ -8,6 +8,8 @@ import pytest
 
 from pong_pg import Config
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.plots import paper_figures, report_figures
+from pong_pg.studies.report import write_tables
 from pong_pg.studies.results import read_run
 from pong_pg.studies.statistics import band_of
 from pong_pg.studies.study import PlannedRun
@@ -16,7 +18,8 @@ from pong_pg.training.folder import RunFolder
 LOW, HIGH = [1, 2, 3, 4, 5], [11, 12, 13, 14, 15]
 
 
-def variant(name, scores, sticky_scores, sticky=0.0, won=((0.0,),) * 5):
+def variant(name, scores, sticky_scores, sticky=0.0, won=None, **settings):
+    won = won or [(0.0,)] * len(scores)
     for seed, (score, sticky_score, shares) in enumerate(
         zip(scores, sticky_scores, won, strict=True)
     ):
@@ -25,9 +28,11 @@ def variant(name, scores, sticky_scores, sticky=0.0, won=((0.0,),) * 5):
         summary = dict(format_version=1, steps=1, frames=4, train_seconds=1.0)
         summary |= dict(score=score, score_sticky=sticky_score)
         (folder / "summary.json").write_text(json.dumps(summary))
-        rows = (f"{10_000 * update},{share}\n" for update, share in enumerate(shares, 1))
-        (folder / "metrics.csv").write_text("steps,points_won\n" + "".join(rows))
-        yield read_run(PlannedRun(name, Config(seed=seed, sticky=sticky).as_dict(), folder))
+        rows = (f"{10_000 * n},{40_000 * n},{share}\n" for n, share in enumerate(shares, 1))
+        (folder / "metrics.csv").write_text("steps,frames,points_won\n" + "".join(rows))
+        yield read_run(
+            PlannedRun(name, Config(seed=seed, sticky=sticky, **settings).as_dict(), folder)
+        )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +52,77 @@ def test_an_undecided_comparison_says_how_large_a_difference_is_ruled_out():
     (one,) = Analysis([*variant("a", LOW, LOW), *variant("b", shifted, LOW)]).comparisons
     assert one.verdict == "undecided"
     assert one.probability_of_improvement == pytest.approx((15 + 4 / 2) / 25)
-    assert "A difference of more than 3.3 is ruled out." in str(one)  # 1 + t(8) * 1
+    assert "more than 3.4 is ruled out." in one.sentence  # 1 + t(8) * 1, rounded up
+
+
+def test_a_tight_interval_is_put_into_words():
+    close = [10 + score / 2 for score in LOW]
+    (verdict,) = Analysis([*variant("a", close, LOW), *variant("b", close, LOW)]).verdicts()
+    assert verdict.startswith("b is within 1.2 points of a")  # t(8) / 2 is 1.153
+
+
+def test_a_single_seed_gives_no_p():
+    (one,) = Analysis([*variant("a", LOW, LOW), *variant("b", [20], [20])]).comparisons
+    assert (one.p, one.verdict, one.difference) == (None, "undecided", 17)
+    assert "p =" not in one.sentence
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict"),
+    [
+        ({"env": "CartPole-v1"}, "undecided"),
+        ({"env": "ALE/Breakout-v5"}, "undecided"),
+        ({"difficulty": 1}, "undecided"),
+        ({"env": "PongNoFrameskip-v4"}, "better"),
+    ],
+)
+def test_only_scores_on_the_same_game_are_compared(settings, verdict):
+    runs = [*variant("a", LOW, LOW), *variant("b", HIGH, HIGH, **settings)]
+    assert Analysis(runs).comparisons[0].verdict == verdict
+
+
+def test_sticky_scores_at_different_stickiness_are_not_compared():
+    runs = [*variant("a", LOW, LOW, sticky=0.5), *variant("b", LOW, HIGH, sticky=0.1)]
+    (one,) = Analysis(runs).comparisons
+    assert (one.judged_on, one.verdict) == ("score", "undecided")
+
+
+def learning_lines(runs):
+    """The heights of each line in the first panel of the learning curves."""
+    figure = dict(report_figures(Analysis(list(runs)), {}))["curves"]
+    return [line.get_ydata().tolist() for line in figure.axes[0].lines]
+
+
+def test_a_mean_curve_does_not_jump_when_a_seed_begins_or_ends():
+    quick, slow = (0.5, 0.7, 0.9), ("", 0.1, 0.2, 0.3, 0.4)
+    mean, before, after = learning_lines(variant("a", [1, 2], [1, 2], won=[quick, slow]))
+    assert (mean[0], mean[-1]) == pytest.approx((0.4, 0.55))
+    assert mean == sorted(mean)
+    assert (before, after) == ([0.5, 0.7], [0.2, 0.3, 0.4])
+
+
+def test_seeds_are_not_averaged_if_one_has_no_curve():
+    runs = list(variant("a", [1, 2, 3], [1, 2, 3], won=[(0.1, 0.2), (0.3, 0.4), ("", "")]))
+    assert learning_lines(runs) == [[0.1, 0.2], [0.3, 0.4]]
+    assert Analysis(runs).groups[0].area is None
+
+
+def test_a_run_without_a_score_still_has_its_curve():
+    runs = variant("a", [None], [None], won=[(0.1, 0.2)])
+    assert learning_lines(runs) == [[0.1, 0.2]]
+
+
+def test_a_papers_curve_is_one_plot_by_steps_with_its_whole_band():
+    runs = variant("a", [1, 2], [1, 2], won=[(0.1, 0.2), (0.3, 0.4)])
+    (axes,) = dict(paper_figures(Analysis(list(runs))))["curves"].axes
+    assert (axes.get_xlabel(), axes.lines[0].get_xdata()[-1]) == ("Steps", 20_000)
+    assert axes.get_ylim()[1] > 0.3 + 12.7 * 0.1  # t(1) is 12.7
+
+
+def test_a_name_stays_text_in_latex():
+    write_tables(Analysis(list(variant("[a]_1 & 5% $x^2$", LOW, LOW))), Path())
+    row = r"{[}a]\_1 \& 5\% \$x\textasciicircum{}2\$ & 5 & 3.0 {[}1.0, 5.0] &"
+    assert row in Path("paper/summary.tex").read_text(encoding="utf-8")
 
 
 def test_equal_scores_rule_nothing_out():

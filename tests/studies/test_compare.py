@@ -9,8 +9,10 @@ import socket
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
 import psutil
 import pytest
 
@@ -75,6 +77,13 @@ def test_the_report_loads_in_a_browser_without_errors(study):
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 
+def test_figures_have_truetype_fonts(study):
+    for name in ("curves.pdf", "paper/curves.pdf", "paper/scores.pdf"):
+        content = (study / name).read_bytes()
+        assert b"/FontFile2" in content and b"/Type3" not in content
+
+
+@pytest.mark.usefixtures("no_workers", "only_tables")
 def test_running_again_keeps_continues_and_adds(study, cli):
     out = shutil.copytree(study, "copy")
     kept, cut = (Path(out, "own", f"seed-{seed}") for seed in (0, 1))
@@ -88,7 +97,9 @@ def test_running_again_keeps_continues_and_adds(study, cli):
     assert [row["variant"] for row in results(out)[6:]] == ["ratio"] * 2
 
 
-def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run, cli):
+@pytest.mark.usefixtures("no_workers")
+def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run, cli, monkeypatch):
+    monkeypatch.setattr("pong_pg.studies.illustrations.VIDEO_SECONDS", 0.5)
     other = shutil.copytree(tiny_run, Path("other"))
     config = (other / "config.toml").read_text()
     (other / "config.toml").write_text(config.replace("sticky = 0.25", "sticky = 0.0"))
@@ -116,16 +127,18 @@ def test_existing_runs_are_named_by_what_tells_them_apart():
 def test_a_damaged_run_is_left_out_with_its_reason(study):
     out = shutil.copytree(study, Path("copy"))
     (out / "own" / "seed-0" / "summary.json").write_text("{")
-    (warning, *_) = Analysis([read_run(run) for run in find_runs([out])]).warnings()
+    (warning, *_) = Analysis([read_run(run) for run in find_runs([out])]).notes
     assert "left out" in warning
     assert "damaged" in warning
 
 
-def test_a_worker_that_fails_costs_only_its_clip(study):
+def test_a_worker_that_fails_costs_only_its_video(study, monkeypatch):
+    for figures in ("report_figures", "paper_figures"):
+        monkeypatch.setattr(f"pong_pg.studies.report.{figures}", lambda *_: [])
     analysis = Analysis([read_run(run) for run in find_runs([study])])
     with contextlib.closing(WorkerPool(1, "no_such_module")) as pool:
         write_report(analysis, Path(), "", True, pool)
-    assert "no clip: a worker" in Path("report.html").read_text(encoding="utf-8")
+    assert "no video: a worker" in Path("report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
@@ -160,16 +173,28 @@ def test_a_signal_ends_a_study_and_its_workers():
         ("--surrogates dual-clip --tune cc=1..2", "Did you mean 'c'"),
         ("--tune lr=1e-3..1e-2 --vary lr=1,2", "both set and tuned"),
         ("--tune lr=1e-3..1e-2 --trials 9000", "limit of 10,000"),
+        ("--across lr", "--across takes FLAG=V1,V2"),
+        ("--across epochs=1,2 --vary epochs=3,4", "epochs is in --across"),
+        ("--across lr=1,2 --tune lr=1e-3..1e-2", "lr is in --across"),
+        ("--across epochs=1,2 --vary env=CartPole-v1,Acrobot-v1", "different games"),
         ("--trials 3", "Add --tune"),
         ("missing.toml", "cannot read"),
         (".", "no runs"),
     ],
 )
+@pytest.mark.usefixtures("no_workers")
 def test_bad_input_exits_2_before_any_run(cli, arguments, said):
     status, _, err = cli("compare", *arguments.split(), "--out", "out")
     assert status == 2
     assert said in err
     assert not Path("out").exists()
+
+
+def test_an_env_that_only_this_program_registered_is_refused_with_advice(cli, monkeypatch):
+    shorter = replace(gymnasium.spec("CartPole-v1"), max_episode_steps=5)
+    monkeypatch.setitem(gymnasium.registry, "CartPole-v1", shorter)
+    status, _, err = cli("compare", *QUICK, "--out=out")
+    assert (status, "'MODULE:CartPole-v1'" in err) == (2, True)
 
 
 @pytest.fixture(scope="module")
@@ -197,6 +222,7 @@ def cluster():
             process.wait()
 
 
+@pytest.mark.usefixtures("no_workers", "only_tables")
 def test_a_cluster_gives_the_same_scores_even_when_it_loses_a_worker(study, cli, cluster):
     address, (doomed, _) = cluster
     stopper = threading.Thread(target=lambda: (wait_until(doomed.children), doomed.kill()))
@@ -209,15 +235,31 @@ def test_a_cluster_gives_the_same_scores_even_when_it_loses_a_worker(study, cli,
     assert len(list(Path("out").glob("*/seed-*/tensorboard/events*"))) == 2
 
 
-def test_tuning_on_a_cluster_finds_what_it_finds_here(cli, cluster):
-    asked = ["compare", *QUICK, "--tune=lr=1e-4..1e-1", "--trials=1", "--seeds=1"]
-    assert cli(*asked, "--out=there", "--cluster", cluster[0]).status == 0
-    assert cli(*asked, "--out=here").status == 0
-    there, here = (results(out, "trials.csv") for out in ("there", "here"))
-    assert [(row["lr"], row["score"]) for row in there] == [(r["lr"], r["score"]) for r in here]
+def test_tuning_across_tasks_on_a_cluster_finds_what_it_finds_here(cli, pretend, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+
+    def score(settings):
+        assert "MALLOC_TRIM_THRESHOLD_" not in os.environ  # Dask sets it, and it slows a run
+        return settings["lr"] * settings["epochs"]
+
+    pretend(score)
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    asked = ["compare", *QUICK, "--across=epochs=1,2", "--tune=lr=1e-4..1e-1", "--trials=2"]
+    local = dict(host="127.0.0.1", protocol="tcp://", dashboard_address="127.0.0.1:0")
+    local["scheduler_kwargs"] = {"dashboard": False}
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, processes=False, **local
+    ) as dask:
+        assert (
+            cli(*asked, "--seeds=1", "--out=there", "--cluster", dask.scheduler_address).status == 0
+        )
+    assert cli(*asked, "--seeds=1", "--out=here").status == 0
+    assert results("there", "trials.csv") == results("here", "trials.csv")
+    assert results("there") == results("here")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+@pytest.mark.usefixtures("no_workers")
 def test_stopping_a_study_on_a_cluster_stops_its_runs_and_keeps_them(cli, cluster):
     address, (_, worker) = cluster
     mark = Path("training").resolve()

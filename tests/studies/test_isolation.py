@@ -28,6 +28,7 @@ def results(out):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+@pytest.mark.usefixtures("only_tables")
 def test_each_failure_is_its_own_and_is_blamed_rightly(cli):
     ways = {
         "leak": "torch.minimum = None; os.chdir('/')",
@@ -51,6 +52,7 @@ def test_each_failure_is_its_own_and_is_blamed_rightly(cli):
     assert "killed.py:f is left out" in out
 
 
+@pytest.mark.usefixtures("no_workers", "only_tables")
 def test_a_moved_study_adds_seeds_with_its_own_copy_of_the_code(cli, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))
     monkeypatch.setenv("USERPROFILE", str(Path.cwd()))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from pong_pg import InputError
+from pong_pg.studies import request
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import make_request, read_entries, read_study_file
 from pong_pg.studies.study import Range, with_values
@@ -95,6 +96,36 @@ def test_a_study_never_stops_early_and_notices_edited_code():
     Path("mine.py").write_text("def f(ratio): return -ratio")
     with pytest.raises(InputError, match="has changed"):
         plan(study, surrogates=["mine.py:f"])
+
+
+def test_each_task_has_its_own_budget_and_may_set_an_option():
+    study = plan(surrogates=["dual-clip"], across={"steps": [512, 1024], "c": [2]})
+    assert [task.values for task in study.tasks] == [
+        {"steps": 512, "c": 2},
+        {"steps": 1024, "c": 2},
+    ]
+    settings = [(v.settings["steps"], v.settings["surrogate_options"]) for v in study.variants]
+    assert settings == [(512, "c=2"), (1024, "c=2")]
+    assert plan(study, surrogates=["dual-clip"]) == study
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {
+            "variants": {
+                name: {"vary": {"epochs": range(1, 100), "seed": range(99)}} for name in "ab"
+            }
+        },
+        {"vary": {"epochs": range(1, 200)}, "across": {"seed": range(200)}},
+        {"vary": {"seed": range(10**12)}},
+        {"across": {f"option{number}": [1, 2] for number in range(100)}},
+    ],
+)
+def test_a_huge_study_is_refused_before_it_is_built(asked, monkeypatch):
+    monkeypatch.delattr(request, "_cross")
+    with pytest.raises(InputError, match="limit of 10,000"):
+        plan(**asked)
 
 
 def test_variants_get_equal_frames():

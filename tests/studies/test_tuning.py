@@ -1,55 +1,100 @@
-"""Tuning, and seeds added in batches, on a task where the answer is known."""
+"""Tuning, and seeds that are added in batches, where the right answer is known."""
 
 import json
+import math
+import random
 import shutil
 from pathlib import Path
 
+import pytest
+
 import pong_pg
-from tests.helpers import flags, write
 
-# One step of CartPole's reward would teach nothing, so the game is to pull the right lever.
-LEVERS = """import gymnasium as gym, numpy as np
-class Levers(gym.Env):
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
-    def reset(self, seed=None, options=None): return np.ones(1, "f"), {}
-    def step(self, action): return np.ones(1, "f"), float(action), True, False, {}
-gym.register("Levers-v0", Levers)
-def signed(ratio, advantage, sign=1.0): return sign * ratio * advantage
-def backwards(ratio, advantage): return -ratio * advantage
-"""
-SMALL = dict(env="levers:Levers-v0", steps=128, num_envs=2, rollout_steps=16, lr=0.05, epochs=4)
-SMALL |= dict(eval_games=20, workers=2)
+RATES = {"lr": (1e-4, 1e-1)}
 
 
-def test_the_winner_is_found_on_other_seeds_and_a_search_resumes():
-    write("levers.py", LEVERS)
-    asked = dict(surrogate="levers.py:signed", tune={"sign": (-3, 1)}, trials=6, seeds=2, **SMALL)
-    study = pong_pg.compare(out="whole", quiet=True, **asked)
+def luck(settings):
+    return random.Random(settings["seed"]).gauss(0, 1)
+
+
+def peak_at_a_hundredth(settings):
+    return -50 * (math.log10(settings["lr"]) + 2) ** 2 + luck(settings)
+
+
+def tune(**asked):
+    usual = dict(env="CartPole-v1", tune=RATES, trials=4, seeds=1, out="out", quiet=True)
+    return pong_pg.compare(["clip"], **usual | asked)
+
+
+def test_the_winner_is_found_on_other_seeds_and_a_search_resumes(pretend):
+    pretend(peak_at_a_hundredth)
+    study = tune(trials=10, seeds=2)
     trials, runs = study.trials, study.runs
-    assert len(trials) == 12 and not set(trials.seed) & set(runs.seed)
-    assert list(runs.sign) == [study.tuned["levers.py:signed"]["sign"]] * 2
-    assert runs.sign[0] > 0 and runs.score.min() > 0.9
+    assert len(trials) == 20 and not set(trials.seed) & set(runs.seed)
+    assert list(runs.lr) == [study.tuned["clip"]["lr"]] * 2
+    assert 0.005 < runs.lr[0] < 0.02
+    assert "Note" not in str(study)
 
-    cut = shutil.copytree("whole", Path("cut"))
+    cut = shutil.copytree("out", Path("cut"))
     saved = json.loads((cut / "study.json").read_bytes())
     (variant,) = saved["variants"]
     variant.update(tuned=None, trials=variant["trials"][:4])
     (cut / "study.json").write_text(json.dumps(saved))
-    for folder in (*cut.glob("*/seed-*"), *cut.glob("*/tuning/trial-[345]")):
+    for folder in (*cut.glob("*/seed-*"), *cut.glob("*/tuning/trial-[3-9]")):
         shutil.rmtree(folder)
-    kept = {file: file.stat().st_mtime_ns for file in cut.rglob("policy.pt")}
-    again = pong_pg.compare(out="cut", quiet=True, **asked)
-    assert again.trials[["sign", "score"]].equals(trials[["sign", "score"]])
+    kept = {file: file.stat().st_mtime_ns for file in cut.rglob("summary.json")}
+    again = tune(trials=10, seeds=2, out="cut")
+    assert again.trials[["lr", "score"]].equals(trials[["lr", "score"]])
     assert kept == {file: file.stat().st_mtime_ns for file in kept}
 
 
-def test_seeds_are_added_only_where_it_cannot_yet_tell(cli):
-    write("levers.py", LEVERS)
-    names = ["ratio", "levers.py:backwards", "levers.py:signed"]
-    asked = ["--surrogates", *names, *flags(SMALL), "--seeds=auto", "--json", "--out=out"]
-    status, out, _ = cli("compare", *asked)
+@pytest.mark.parametrize(
+    ("score", "trials", "reason"),
+    [
+        (lambda _: -200.0, 4, "4 of its 4 trials tied"),
+        (lambda s: 500.0 if s["lr"] > 3.2e-3 else 9.0, 4, "2 of its 4 trials tied"),
+        (lambda _: None, 4, "none of its trials finished"),
+        (lambda s: None if s["seed"] % 2 else s["lr"], 4, "every trial had a run that diverged"),
+        (peak_at_a_hundredth, 1, "it has scores for only one set of values"),
+    ],
+)
+def test_a_search_that_shows_nothing_names_no_winner(pretend, score, trials, reason):
+    pretend(score)
+    said = str(tune(trials=trials))
+    assert f"found no winner: {reason}" in said
+    assert "(no winner)" in said
+    assert "The best" not in said
+
+
+def test_a_trial_that_diverged_loses_even_with_the_highest_mean(pretend):
+    def score(settings):
+        if settings["lr"] < 3.2e-3:
+            return 10 + luck(settings)
+        return None if settings["seed"] % 2 else 500.0
+
+    pretend(score)
+    assert tune().tuned["clip"]["lr"] < 3.2e-3
+
+
+def test_trials_that_differ_only_by_luck_get_a_note(pretend):
+    pretend(lambda settings: luck(settings) + 1e-6 * settings["lr"])
+    assert "no more than luck" in str(tune())
+
+
+@pytest.mark.usefixtures("no_workers", "only_tables")
+def test_a_setting_that_training_never_reads_does_not_win():
+    small = dict(steps=64, num_envs=2, rollout_steps=16, epochs=2, eval_games=2)
+    said = str(tune(tune=RATES | {"kl_weight": (0.1, 10)}, trials=2, **small))
+    assert "kl_weight made no difference to clip" in said
+    assert "lr made no difference" not in said
+
+
+def test_seeds_are_added_only_where_it_cannot_yet_tell(pretend, cli):
+    pretend(lambda settings: luck(settings) - 20 * (settings["surrogate"] == "logprob"))
+    asked = ["--surrogates", "clip", "logprob", "ratio", "--env=CartPole-v1", "--seeds=auto"]
+    status, out, _ = cli("compare", *asked, "--json", "--out=out")
     worse, same = json.loads(out)["comparisons"]
     assert (status, worse["verdict"], same["verdict"]) == (0, "worse", "undecided")
-    assert worse["seeds"] <= 10 and same["seeds"] == 25
+    assert (worse["seeds"], same["seeds"]) == (10, 25)  # five cannot decide two comparisons
     assert (worse["probability_of_improvement"], same["difference"]) == (0, 0)
-    assert len(list(Path("out").glob("*/seed-*"))) == worse["seeds"] + 50
+    assert len(list(Path("out").glob("*/seed-*"))) == 60

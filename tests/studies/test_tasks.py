@@ -1,0 +1,119 @@
+"""Studies on several tasks, with scores that the tests choose."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from scipy import stats
+
+import pong_pg
+from pong_pg.studies.study import load_study
+from tests.helpers import write
+
+GAMES = ["CartPole-v1", "Acrobot-v1"]
+ACROSS = "--across=env=" + ",".join(GAMES)
+
+
+def score(settings):
+    """On CartPole, clip gets 100 to 500, and ratio 600 more. On Acrobot, each gets a hundredth."""
+    points = 100.0 * (settings["seed"] % 5 + 1) + 600 * (settings["surrogate"] == "ratio")
+    return points if settings["env"] == "CartPole-v1" else points / 100 - 50
+
+
+def study(variants=("clip", "ratio"), **asked):
+    return pong_pg.compare(variants, **dict(out="out", quiet=True) | asked)
+
+
+def test_variants_are_compared_on_each_task_and_over_all(pretend, cli):
+    pretend(score)
+    status, out, _ = cli("compare", "--surrogates", "clip", "ratio", ACROSS, "--json", "--out=out")
+    printed = json.loads(out)
+    (overall,) = printed["comparisons"]
+    assert (status, overall["verdict"], overall["normalised"]) == (0, "better", True)
+    assert (overall["score"], overall["baseline_score"]) == pytest.approx((0.8, 0.2))
+    assert overall["p"] == pytest.approx(2 / 252)
+    assert [one["task"] for one in overall["by_task"]] == [{"env": game} for game in GAMES]
+    assert [one["difference"] for one in overall["by_task"]] == pytest.approx([600, 6])
+    assert [one["p"] for one in overall["by_task"]] == pytest.approx([4 / 252] * 2)
+    assert overall["by_task"][0].keys() - {"task"} == overall.keys() - {"by_task"}
+    iqm = stats.trim_mean([0.6, 0.7, 0.8, 0.9, 1.0] * 2, 0.25)
+    assert printed["variants"][1]["iqm"] == pytest.approx(iqm)
+
+    with Path("out/paper/summary.csv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["variant"] == "ratio"]
+    assert [float(row["difference"]) for row in rows] == pytest.approx([600, 6, 0.6])
+    assert "stratified by task" in Path("out/paper/method.txt").read_text(encoding="utf-8")
+
+
+def test_it_says_where_the_ranking_changes_and_small_scores_weigh_as_much(pretend):
+    pretend(lambda s: score(s) if s["env"] == "CartPole-v1" else -score(s))
+    result = study(across={"env": GAMES})
+    (overall,) = result.comparisons
+    assert (overall["verdict"], overall["probability_of_improvement"]) == ("undecided", 0.5)
+    assert overall["difference"] == pytest.approx(0)
+    assert "better than clip on env=CartPole-v1, and worse on env=Acrobot-v1" in str(result)
+    assert set(result.runs.env) == set(GAMES)
+
+
+def test_repeating_a_task_adds_no_evidence_and_one_game_keeps_its_points(pretend):
+    pretend(lambda s: s["seed"] + (s["surrogate"] == "ratio"))
+    (alone,) = study(env="CartPole-v1", out="alone").comparisons
+    (repeated,) = study(env="CartPole-v1", across="epochs=1,2,3,4").comparisons
+    assert all(repeated[key] == alone[key] for key in ("p", "score", "interval", "normalised"))
+
+
+def test_a_study_with_tasks_resumes_and_grows_but_keeps_its_tasks(pretend, cli):
+    pretend(score)
+    write("s.toml", f"surrogates = ['clip']\nseeds = 2\n[across]\nenv = {GAMES}\nepochs = [1, 2]")
+    assert "8 runs to do" in cli("compare", "s.toml", "--out=out").out
+    shutil.rmtree(next(Path("out").glob("*/seed-1")))
+    assert "1 runs to do" in cli("compare", "s.toml", "--out=out").out
+    assert "16 runs to do" in cli("compare", "--out=out", "--surrogates=ratio", "--seeds=3").out
+    added = [v.settings for v in load_study(Path("out")).variants if v.name == "ratio"]
+    assert [(s["env"], s["epochs"]) for s in added] == [(g, n) for g in GAMES for n in (1, 2)]
+    assert "this study ran across" in cli("compare", "--out=out", ACROSS).err
+    assert "Over all tasks" in cli("compare", "out", "--out=report").out
+
+
+def test_only_a_study_with_tasks_is_too_new_for_earlier_releases(pretend):
+    pretend(score)
+    saved = []
+    for out, asked in (("plain", {"env": GAMES[0]}), ("tasks", {"across": {"env": GAMES}})):
+        study(seeds=1, out=out, **asked)
+        saved.append(json.loads(Path(out, "study.json").read_bytes()))
+    assert [content["format_version"] for content in saved] == [1, 2]
+    assert "task" not in saved[0]["variants"][0]  # which those releases would call damage
+
+
+def test_each_task_is_tuned_by_itself_and_seeds_are_added_on_all(pretend):
+    def with_a_best_rate(settings):
+        direction = 1 if settings["env"] == "CartPole-v1" else -1
+        overlap = -400 * (settings["surrogate"] == "ratio")
+        return score(settings | {"env": "CartPole-v1"}) + overlap + direction * 1e6 * settings["lr"]
+
+    pretend(with_a_best_rate)
+    result = study(across={"env": GAMES}, tune="lr=0.1..0.9", trials=2, seeds="auto")
+    assert result.tuned["clip on env=CartPole-v1"]["lr"] == result.trials.lr.max()
+    assert result.tuned["clip on env=Acrobot-v1"]["lr"] == result.trials.lr.min()
+    (overall,) = result.comparisons
+    assert overall["verdict"] == "better" and overall["seeds"] > 5
+    assert set(result.runs.groupby(["variant", "task"]).size()) == {overall["seeds"]}
+
+
+def test_varying_the_game_compares_only_within_each_game(pretend):
+    pretend(score)
+    result = study(vary={"env": GAMES})
+    assert [(c["variant"], c["baseline"], c["verdict"]) for c in result.comparisons] == [
+        ("clip env=Acrobot-v1", "clip env=CartPole-v1", "undecided"),
+        ("ratio env=CartPole-v1", "clip env=CartPole-v1", "better"),
+        ("ratio env=Acrobot-v1", "clip env=Acrobot-v1", "better"),
+    ]
+    assert (result.comparisons[0]["p"], result.comparisons[0]["difference"]) == (None, None)
+
+
+def test_a_broken_run_gets_the_worst_score_of_its_own_game(pretend):
+    pretend(lambda s: None if s["seed"] == 4 else score(s))
+    scores = [v["scores"][-1] for v in study(["clip"], vary={"env": GAMES}).as_dict()["variants"]]
+    assert scores == [100, -49]
