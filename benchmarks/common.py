@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from pong_pg.support.workers import available_cores
+from pong_pg.training.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 PEER_STEPS_TO_18 = 1_450_000  # a lower bound from one seed, which then scored 5.8
@@ -49,6 +50,13 @@ def train(out: Path, *flags: object, **options: Any) -> tuple[dict[str, Any], Me
     """A run's summary, and what the whole command took."""
     measured = measure("train.py", "--out", out, *flags, **options)
     return json.loads((out / "summary.json").read_bytes()), measured
+
+
+def pace(run: Path) -> float:
+    """Steps a second, without the first update."""
+    metrics = RunFolder(run).read_metrics()
+    steps, seconds = metrics["steps"], metrics["seconds"]
+    return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
 
 
 def score(run: Path, *flags: object) -> float:

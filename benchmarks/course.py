@@ -1,6 +1,6 @@
 """The course's drop-in: its speed against plain Gymnasium workers, and that its loop learns.
 
-python -m benchmarks.course [--parts speed learn] [--until -12]
+python -m benchmarks.course [--parts speed loop learn] [--until -12]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import torch
 
 from pong_pg import pong_utils
 
+PARTS = ("speed", "loop", "learn")
 GAMES, TMAX, ITERATIONS = 8, 320, 500
 
 
@@ -50,6 +51,25 @@ def collecting() -> None:
     print(f"A rollout: ours {ours:.2f} s, plain {plain:.2f} s: {plain / ours:.2f} times as fast")
 
 
+def loop_times() -> None:
+    """One iteration of the PPO notebook's loop: a rollout, and four passes over it."""
+    policy, envs = pong_utils.Policy(), pong_utils.parallelEnv(n=GAMES, seed=0)
+    optimizer = torch.optim.Adam(policy.parameters(), lr=1e-4)
+    times = []
+    for tmax in (10, TMAX, TMAX):  # the first warms up
+        start = time.perf_counter()
+        rollout = pong_utils.collect_trajectories(envs, policy, tmax)
+        collected = time.perf_counter()
+        for _ in range(4):
+            optimizer.zero_grad()
+            (-pong_utils.clipped_surrogate(policy, *rollout)).backward()
+            optimizer.step()
+        times.append((collected - start, time.perf_counter() - collected))
+    envs.close()
+    collecting, learning = np.mean(times[1:], axis=0)
+    print(f"An iteration: {collecting:.2f} s to collect, and {learning:.2f} s to learn")
+
+
 def notebook_loop(target: float) -> None:
     """The PPO notebook's loop and numbers, until ten iterations average `target`."""
     torch.manual_seed(0)
@@ -82,13 +102,13 @@ def notebook_loop(target: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--parts", nargs="+", choices=("speed", "learn"), default=("speed", "learn")
-    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--until", type=float, default=-12, help="random play gets -14")
     options = parser.parse_args()
     if "speed" in options.parts:
         collecting()
+    if "loop" in options.parts:
+        loop_times()
     if "learn" in options.parts:
         notebook_loop(options.until)
 

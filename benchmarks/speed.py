@@ -19,13 +19,13 @@ from benchmarks.common import (
     QUIET,
     ROOT,
     header,
+    pace,
     peer_seconds,
     row,
     score,
     train,
     workspace,
 )
-from pong_pg.training.folder import RunFolder
 
 PARTS = ("default", "quick", "best", "algorithms", "cores", "cold", "memory", "ale", "engine")
 
@@ -67,13 +67,6 @@ def solve(folder: Path, flag: str, seeds: range, games: int, peer_rate: float) -
     medians = list(map(median, zip(*table, strict=True)))
     row(["median", *(f"{figure:.2f}" for figure in medians)])
     print(f"1/{PEER_STEPS_TO_18 / peer_rate / medians[0]:.0f} of the peer's time to 18", flush=True)
-
-
-def pace(run: Path) -> float:
-    """Steps a second, without the first update."""
-    metrics = RunFolder(run).read_metrics()
-    steps, seconds = metrics["steps"], metrics["seconds"]
-    return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
 
 
 def cores(folder: Path) -> None:
