@@ -21,11 +21,18 @@ if TYPE_CHECKING:
     from pong_pg.studies.request import Request
     from pong_pg.studies.run import StudyResult
 
+SETTINGS_NOTE = (
+    "The flags below are train.py's, and apply to every variant. A study's defaults differ from "
+    "the brackets in these ways. All variants get the same number of frames, by default that of "
+    "the longest recipe. --seed is the first of the seeds. Runs make no video and no curve of "
+    "their own, never stop early, and are always scored, on Pong by 100 games on the fast engine. "
+    "If you name no variants, a short study with settings of its own runs."
+)
 DESCRIPTION = (
-    "Train several variants of a method, each from several random seeds, test whether their scores "
+    "A variant is one set of training settings. "
+    "Train several variants, each from several random seeds, test whether their scores "
     "differ, and write a report. The first variant is the baseline, which the others are compared "
-    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong. "
-    "Any flag of train.py applies to all the variants."
+    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong."
 )
 
 
@@ -114,7 +121,8 @@ def _parser() -> Parser:
     add_list(
         "--vary",
         metavar="FLAG=V1,V2",
-        help="make a variant for each value of a setting, as in lr=1e-3,3e-3",
+        help="make a variant for each value of a setting, as in lr=1e-3,3e-3; several "
+        "lists give every combination",
     )
     add_list(
         "--across",
@@ -128,7 +136,11 @@ def _parser() -> Parser:
         help="before comparing, search this range for each variant's best value of a setting, or "
         "of an option of its surrogate, as in lr=1e-3..1e-2",
     )
-    add("--trials", metavar="N", help="how many values --tune tries for each variant [12]")
+    add(
+        "--trials",
+        metavar="N",
+        help="how many sets of values --tune tries for each variant, on two seeds each [12]",
+    )
     add(
         "--seeds",
         metavar="N|auto",
@@ -141,7 +153,11 @@ def _parser() -> Parser:
         help="the study's folder; name it again to resume the study, or to add seeds or variants",
     )
     add("--workers", metavar="N", help="how many runs train at once; 0 is one for each core [0]")
-    add("--cluster", metavar="ADDRESS", help="train on the Dask cluster with this scheduler")
+    add(
+        "--cluster",
+        metavar="ADDRESS",
+        help="spread the runs over other machines, through the Dask scheduler at this address",
+    )
     parser.add_number(
         "--patience",
         None,
@@ -153,15 +169,17 @@ def _parser() -> Parser:
     add_list(
         "--check",
         metavar="NAME",
-        help="do not train, but look for mistakes in these functions, files or folders",
+        help="do not train, but test whether the surrogate or credit functions named here, or "
+        "found in these files or folders, give a correct policy gradient",
     )
     add(
         "--expect",
         type=str.lower,
         choices=("reinforce", "ppo"),
-        help="with --check, the exercise that the functions are meant to solve",
+        help="with --check, the course's exercise that the functions are meant to solve: both "
+        "need a discount and an entropy bonus, and ppo also needs clipping",
     )
-    parser.add_settings(leave_out=("out", "workers"))
+    parser.add_settings(leave_out=("out", "workers"), note=SETTINGS_NOTE)
     return parser
 
 

@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
         metavar = "N" if whole else "X"
         self.add_argument(name, type=convert, default=default, help=help, metavar=metavar)
 
-    def add_settings(self, leave_out: Collection[str] = ()) -> None:
+    def add_settings(self, leave_out: Collection[str] = (), note: str = "") -> None:
         """Add a flag for each setting. One that is not given is left out of the result."""
         self.add_argument(
             "--config",
@@ -54,6 +54,8 @@ class Parser(argparse.ArgumentParser):
             help="read settings from this file, such as a run's config.toml; flags override it",
         )
         defaults = DECLARED_DEFAULTS | find_recipe("pong", None, "ppo", "default").values()
+        if note:
+            self.add_argument_group("Training settings", note)
         done = set(leave_out)
         for title, introduction, groups in SECTIONS:
             section = self.add_argument_group(title, introduction or None)

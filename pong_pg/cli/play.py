@@ -90,8 +90,8 @@ def _parser() -> Parser:
     parser.add_argument(
         "--against",
         metavar="human|POLICY",
-        help="play two-player Pong: 'human' gives you the left paddle, and a run folder or policy "
-        "file gives it to a second policy",
+        help="play two-player Pong. 'human' gives you the left paddle. A run folder or policy file"
+        " names a second policy, and the two change sides after each game",
     )
     parser.add_argument(
         "--level",
@@ -110,8 +110,9 @@ def _parser() -> Parser:
         "--filters",
         type=user_path,
         metavar="FILE.png",
-        help="score no games, but draw the filters of the network's first convolution, before and "
-        "after training, and how each convolution responds to a moment of a real game",
+        help="score no games, but draw a convolutional network's first filters, and how each of "
+        "its convolutions responds to a moment of a real game. For a run folder, it also "
+        "draws the filters before training. The shipped policies have no filters",
     )
     parser.add_argument(
         "--json", action="store_true", help="print the results as JSON, for a program to read"

@@ -8,7 +8,7 @@ so that must keep the old behaviour.
 from dataclasses import dataclass
 
 from pong_pg.maths.schedules import SCHEDULES, Progress, scheduled
-from pong_pg.recipes import FAMILIES, PRESETS
+from pong_pg.recipes import PRESETS
 from pong_pg.settings.values import fields_of, setting
 from pong_pg.support.workers import MAX_WORKERS
 
@@ -20,13 +20,16 @@ ATARI = "Atari games"
 class RunOptions:
     algo: str = setting(
         "ppo",
-        "the learning algorithm: ppo, trpo, vpg, reinforce, eppo (episodic PPO), or your own as "
+        "the learning algorithm. reinforce: the plainest policy gradient; vpg: that with a "
+        "critic; ppo: that with several cautious gradient steps on each rollout; trpo: one "
+        "step of limited size; eppo (episodic PPO): a search over weights; or your own as "
         "FILE.py:CLASS",
     )
     surrogate: str = setting(
         "clip",
         "the function that each update maximises, as a stand-in for the score: a name from "
-        "--list-surrogates, or your own as FILE.py:FUNCTION",
+        "--list-surrogates, or your own as FILE.py:FUNCTION. The named surrogates there, such"
+        " as course-clip, also change other settings",
     )
     preset: str = setting(
         "default",
@@ -46,17 +49,23 @@ class RunOptions:
     out: str = setting("", "the folder to save the run in; by default, a new one under runs/")
     init: str = setting(
         "",
-        "start from trained weights: a run folder, a policy file, or the word shipped for the "
-        "policy that comes with pong_pg",
+        "start from trained weights: a run folder, a policy file, or the word shipped for the"
+        " policy that comes with pong_pg. Its network and its game's rules come too, except "
+        "for --sticky",
     )
     stop_at_points: float = setting(
         0.0,
-        "finish early, a tenth more steps after the agent first wins this share (0 to 1) of "
-        "Pong's recent points; 0 never finishes early",
+        "once the agent has won this share (0 to 1) of Pong's last 600 points, train a tenth "
+        "longer than it has so far, and then stop; 0 never stops early",
         high=1,
     )
     network: str = setting(
-        "pong", f"the policy's neural network: {', '.join(FAMILIES)}, or your own as FILE.py:CLASS"
+        "pong",
+        "the policy's neural network. correlation, correlation-wide: fixed features designed "
+        "for Pong, then dense layers; cnn (small), nature (large): ordinary convolutional "
+        "networks; pong: a convolution designed for Pong; course, course-binary: the "
+        "course's; mlp: dense layers, for vectors; pong-tiny, mlp-tiny: for eppo; or your own"
+        " as FILE.py:CLASS",
     )
     critic: str = setting(
         "shared",
@@ -99,8 +108,9 @@ class AtariRules:
     )
     actions: str = setting(
         "three",
-        "the agent's actions in Pong. two: up and down; three: up, down and stay; all: the "
-        "game's six, which are those three with and without the fire button",
+        "the agent's actions in Pong. two: up and down; three: up, down and stay. Both hold "
+        "the fire button, which speeds up a ball as it is hit. all: the game's six, which are"
+        " those three with and without the button",
         choices=("two", "three", "all"),
         only_for=ATARI,
     )
@@ -130,7 +140,8 @@ class OtherAtariRules:
     max_pool: bool = setting(
         True,
         "in games other than Pong, show the brighter of the last two frames at each pixel, "
-        "because some objects are drawn only on every second frame",
+        "because some objects are drawn only on every second frame. It starts off unless the "
+        "--env id has NoFrameskip in it",
     )
 
 
@@ -184,10 +195,11 @@ class RolloutOptions:
 class CreditOptions:
     credit: str = setting(
         "gae",
-        "how advantages are estimated. gae: from rewards and the critic's predictions; future: "
-        "from the discounted rewards that follow the action; from-start: the same, but discounted "
-        "from the rollout's start; total, rloo or grpo: from the whole episode's reward (see "
-        "--list-surrogates); or your own as FILE.py:FUNCTION",
+        "how advantages are estimated. gae: from rewards and the critic's predictions; "
+        "future: from the discounted rewards that follow the action; from-start: the same, "
+        "but discounted from the rollout's start; total, rloo or grpo: from the sum of all "
+        "the rewards of the action's episode (or point) that lie in the rollout; or your own "
+        "as FILE.py:FUNCTION",
     )
     credit_options: str = setting(
         "", "keyword arguments for your own --credit function, written as 'a=1, b=True'"
@@ -219,8 +231,8 @@ class CreditOptions:
 class SurrogateOptions:
     objective: str = setting(
         "clip",
-        "the surrogate's main term. --surrogate sets this too, so you need it only to change that "
-        "one part of a named surrogate",
+        "the surrogate's main term: one of the objectives in --list-surrogates. --surrogate "
+        "sets this too, so you need it only to change that one part of a named surrogate",
     )
     regulariser: str = setting(
         "entropy",
@@ -237,8 +249,9 @@ class SurrogateOptions:
     )
     clip: float = setting(
         0.2,
-        "PPO's epsilon: an update gains nothing by moving an action's probability ratio (new over "
-        "old) further than this from 1",
+        "epsilon, for the surrogates that clip, such as PPO's: an update gains nothing more "
+        "once an action's probability ratio (new over old) has moved this far from 1 in the "
+        "direction that it wants",
         positive=True,
         high=10,
     )
@@ -378,7 +391,8 @@ class EpisodicPPOOptions(PPOOptions):
     )
     search_narrowing: float = setting(
         1.0,
-        "the factor by which that noise and the learning rate shrink over the run; 1 keeps them",
+        "what that noise and the learning rate have been multiplied by at the end of the run:"
+        " 0.1 leaves a tenth of each, and 1 keeps them",
         low=1e-4,
         high=1,
     )
@@ -428,8 +442,14 @@ class TorchOptions:
 
 @dataclass(frozen=True)
 class Outputs:
-    evaluate: bool = setting(True, "after training, score the policy on whole games")
-    eval_games: int = setting(3, "how many games that score is the mean of", low=1, high=10_000)
+    evaluate: bool = setting(
+        True,
+        "after training, score the policy on whole games; an Atari game gets two scores, "
+        "without and with sticky actions",
+    )
+    eval_games: int = setting(
+        3, "how many games each of those scores is the mean of", low=1, high=10_000
+    )
     eval_on: str = setting(
         "stock",
         "where those games are played. stock: on Gymnasium's own environment; engine: on the "
