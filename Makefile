@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint
+.PHONY: train test test-windows test-arm lint
 
 train: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
 
 test: $(VENV)/.test-installed
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+
+# These two set up a Python of their own. docs/platforms.md says what they need.
+test-windows:
+	.ci/windows $(ARGS)
+
+test-arm:
+	.ci/arm $(ARGS)
 
 lint: $(VENV)/.test-installed
 	$(BIN)/ruff check .

@@ -19,6 +19,7 @@ def obstacle(python, system, machine, macos):
 
 
 if __name__ == "__main__":
-    here = sys.version_info[:2], platform.system(), platform.machine(), platform.mac_ver()[0]
-    reason = obstacle(*here)
-    sys.exit(reason and "pong_pg cannot be installed here: " + reason)
+    macos = platform.mac_ver()[0]
+    reason = obstacle(sys.version_info[:2], platform.system(), platform.machine(), macos)
+    if reason is not None:
+        sys.exit("pong_pg cannot be installed here: " + reason)
