@@ -128,29 +128,34 @@ class SubmissionFinder:
         rows += [one for one, fit in fits.items() if fit >= lowest]
         if rows:
             return sorted(rows, key=lambda one: one.name.rpartition(":")[0] or one.name)
-        if fits:
-            names_found = ", ".join(Path(one.name).name for one in fits)
-            error = (
-                f"{names_found} seems to be for the other exercise. If it is not, check it by "
-                "name, as FILE:NAME."
-            )
-        elif code:
-            wanted = f"function {function}" if function else "surrogate or credit function"
-            error = (
-                f"{_listed(code)} defines no {wanted} at its top level. If it does, check that by "
-                "name, as FILE:NAME."
-            )
-        elif any(file.name == "pong_utils.py" for file in hand_in.files):
-            error = (
-                "its only code is the course's pong_utils.py, which comes with the solutions. If "
-                "the student's work is in there, check it by name, as FILE:NAME."
-            )
-        elif hand_in.files:
-            found = _listed(list(hand_in.files))
-            error = f"we read .py, .ipynb and .zip files, but found only {found}."
-        else:
-            error = "it holds no files."
-        return [Submission(hand_in.name, error=error)]
+        reason = _why_no_function(hand_in, code, list(fits), function)
+        return [Submission(hand_in.name, error=reason)]
+
+
+def _why_no_function(
+    hand_in: HandIn, code: list[Path], for_other_exercise: list[Submission], function: str
+) -> str:
+    if for_other_exercise:
+        names = ", ".join(Path(one.name).name for one in for_other_exercise)
+        return (
+            f"{names} seems to be for the other exercise. If it is not, check it by name, as "
+            "FILE:NAME."
+        )
+    if code:
+        wanted = f"function {function}" if function else "surrogate or credit function"
+        return (
+            f"{_listed(code)} defines no {wanted} at its top level. If it does, check that by "
+            "name, as FILE:NAME."
+        )
+    files = list(hand_in.files)
+    if any(file.name == "pong_utils.py" for file in files):
+        return (
+            "its only code is the course's pong_utils.py, which comes with the solutions. If the "
+            "student's work is in there, check it by name, as FILE:NAME."
+        )
+    if files:
+        return f"we read .py, .ipynb and .zip files, but found only {_listed(files)}."
+    return "it holds no files."
 
 
 def _listed(files: list[Path]) -> str:
