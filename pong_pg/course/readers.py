@@ -33,7 +33,7 @@ _WRAPPERS = {"DataParallel", "DistributedDataParallel", "OptimizedModule"}
 
 
 class _Inert:
-    """Stands for anything. Being built, called or filled only records what it was given."""
+    """Stands in for any class or function. It does nothing, except to keep its state."""
 
     name = ""
     state: Any = None
@@ -60,14 +60,14 @@ class _Tensor(NamedTuple):
 
 
 class _Unpickler(pickle._Unpickler):
-    """In Python, since a few bytes can make the one in C reserve gigabytes."""
+    """It builds on the unpickler in Python, as a few bytes can make the C one take gigabytes."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, encoding="latin1")
         self.dtypes: dict[str, str] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        # New objects each time, since a pickle can set attributes on whatever it is handed.
+        # Each call makes new objects, since a pickle can set attributes on whatever it is handed.
         match module, name:
             case "collections", "OrderedDict":
                 return lambda pairs=(): OrderedDict(pairs)
@@ -114,6 +114,7 @@ def read_course_policy(path: Path, network: str | None, max_bytes: int) -> Polic
 
 
 def blank_policy(network: str = "course") -> Policy:
+    """An untrained policy with the course's network. Making it uses up no random numbers."""
     with torch.random.fork_rng(devices=[]):
         return Policy(Spaces(GAME.observation_shape, True, 2), network, "none")
 
@@ -133,8 +134,10 @@ def _load(raw: bytes, path: Path, network: str) -> Policy:
         if len(wanted) != len(shapes) or set(wanted) != set(shapes):
             listing = ", ".join("x".join(map(str, shape)) for shape in shapes if len(shape) > 1)
             raise _another_architecture(path, f"weights {listing[:120]}")
-        if oddity := next(filter(None, (_oddity(*module) for module in modules[1:])), None):
-            raise _another_architecture(path, oddity)
+        for kind, fields in modules[1:]:
+            oddity = _oddity(kind, fields)
+            if oddity:
+                raise _another_architecture(path, oddity)
         # Every shape in the course's network is different, so layer names do not matter.
         flat = np.concatenate([_values(tensors[shapes.index(s)], storages) for s in wanted])
         if not np.isfinite(flat).all():
@@ -183,13 +186,13 @@ def _read_legacy(raw: bytes) -> tuple[Any, dict[str, bytes]]:
 
 
 def _the_network(root: Any, path: Path, wanted: set[tuple[int, ...]]) -> Any:
-    """People also save it in a dict or a list, beside their optimiser and their scores."""
-    entries = (
-        root.items()
-        if isinstance(root, dict)
-        else enumerate(root if isinstance(root, list | tuple) else ())
-    )
-    inner = {key: item for key, item in entries if _shapes(item)}
+    """Find the network, which people also save in a dict or list, beside other things."""
+    entries: dict[Any, Any] = {}
+    if isinstance(root, dict):
+        entries = root
+    elif isinstance(root, list | tuple):
+        entries = dict(enumerate(root))
+    inner = {key: item for key, item in entries.items() if _shapes(item)}
     fitting = {key: item for key, item in inner.items() if _shapes(item) == wanted}
     if len(fitting) > 1:
         names = ", ".join(repr(key)[:30] for key in list(fitting)[:5])
@@ -206,11 +209,10 @@ def _modules(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(root, dict):
         yield "", {"_parameters": root}
         return
-    waiting = (
-        [root]
-        if isinstance(getattr(root, "state", None), dict) and "_modules" in root.state
-        else []
-    )
+    state = getattr(root, "state", None)
+    if not isinstance(state, dict) or "_modules" not in state:
+        return
+    waiting = [root]
     for _ in range(1000):  # a pickle can hold cycles
         if not waiting:
             return

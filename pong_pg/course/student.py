@@ -26,7 +26,7 @@ from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
 from pong_pg.usercode.references import is_reference, parameters_of
 
-# What students call the three numbers that a run supplies.
+# These are what students call the three numbers that a run supplies.
 _SPELLINGS = {
     "discount": ("discount", "gamma", "discount_rate", "discount_factor"),
     "epsilon": (
@@ -52,9 +52,10 @@ class _AsInTheCourse(nn.Module):
 
     def __init__(self, policy: Policy, inputs: Tensor) -> None:
         super().__init__()
-        self.policy, self.inputs = policy, inputs
+        self.policy = policy
+        self.inputs = inputs
         self.screens = course_screens(screens_from_spans(inputs[:, :-RECENT_ACTIONS]))
-        self.logits = torch.zeros(0)  # of `screens`, which the algorithm has worked out already
+        self.logits = torch.zeros(0)  # the algorithm has worked these out for `screens` already
 
     def forward(self, screens: Tensor) -> Tensor:
         logits = self.logits if torch.equal(screens, self.screens) else self.policy(screens)[0]
@@ -72,13 +73,15 @@ class StudentSurrogate(Surrogate):
     def objective(self, ratio: Tensor, new: Distribution, samples: Batch) -> Tensor:
         if self._view is None or self._view.inputs is not samples.inputs:
             self._view = _AsInTheCourse(self.policy, samples.inputs)
-        self._view.logits, states = new.logits, list(self._view.screens.split(self.num_envs))
-        columns = (
-            samples.old_log_probs.exp(),
-            samples.actions + RIGHT,
-            samples.rewards.cpu().double(),
-        )
-        old_probs, actions, rewards = (c.view(-1, self.num_envs).cpu().numpy() for c in columns)
+        self._view.logits = new.logits
+        states = list(self._view.screens.split(self.num_envs))
+
+        def by_step(column: Tensor) -> np.ndarray:
+            return column.view(-1, self.num_envs).cpu().numpy()
+
+        old_probs = by_step(samples.old_log_probs.exp())
+        actions = by_step(samples.actions + RIGHT)  # the course numbers its two actions 4 and 5
+        rewards = by_step(samples.rewards.cpu().double())
         return self.score(self._view, old_probs, states, actions, rewards)
 
     def entropy(self, new: Distribution, samples: Batch) -> Tensor:
@@ -95,14 +98,14 @@ class StudentSurrogate(Surrogate):
         own = getattr(self.function.bound.func, "__globals__", {})
         lists = (list(old_probs.copy()), states, list(actions.copy()), list(rewards.copy()))
         with warnings.catch_warnings(), self._on_device(own):
-            warnings.simplefilter("ignore")  # such as torch's about lists of arrays, every epoch
+            warnings.simplefilter("ignore")  # torch would warn of lists of arrays in every epoch
             result = self.call(policy, *lists, **keywords)
         if not isinstance(result, Tensor) or result.numel() != 1:
             raise RunError(f"{self.options.objective} must return a tensor of one number.")
         return result.reshape(())
 
     def load(self, reference: str) -> UserCode:
-        """Only definitions are run, among the globals that a course notebook would have."""
+        """Run only the file's definitions, with the globals that a course notebook would have."""
         assumed = {name: getattr(pong_utils, name) for name in pong_utils.__all__}
         assumed |= {
             "pong_utils": pong_utils,
@@ -120,7 +123,7 @@ class StudentSurrogate(Surrogate):
 
     @contextlib.contextmanager
     def _on_device(self, *others: dict[str, Any]) -> Iterator[None]:
-        """The course's `device` is a GPU wherever there is one. The run's may not be."""
+        """Set the global `device` to the run's. The course's would be a GPU if there is one."""
         with contextlib.ExitStack() as stack:
             for names in (vars(pong_utils), vars(import_module("pong_pg.pong_utils")), *others):
                 stack.callback(names.update, device=names.get("device", self.policy.device))

@@ -167,6 +167,7 @@ STARTS = {
     "negate": {"surrogate": OWN["surrogate"]},
     "critic": {"credit": "future"},
     "same_starts": {"env": "CartPole-v1"},
+    "screens": {"network": "nature"},
     "context": {"algo": "eppo"},
     "algo": {"algo": "trpo"},
     "objective": {"surrogate": "clip-sum"},
