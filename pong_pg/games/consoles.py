@@ -86,8 +86,10 @@ def open_ale(rules: Rules) -> ALEInterface:
     ale = ALEInterface()
     ale.setFloat("repeat_action_probability", 0.0)
     ale.setInt("random_seed", 0)
+    rom = get_rom_path(rules.id.rom)
+    assert rom is not None, "an id is only taken for Atari's if ALE has its ROM"
     # On Windows, ALE misreads letters such as é in a str, but not in a Path.
-    ale.loadROM(get_rom_path(rules.id.rom))
+    ale.loadROM(rom)
     # A mode or difficulty of 0 stands for the game's default, whatever number ALE has for that.
     if rules.mode:
         _require_offered(rules, "mode", ale.getAvailableModes())

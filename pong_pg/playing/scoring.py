@@ -17,7 +17,8 @@ from pong_pg.fast.envs import Engine
 from pong_pg.games.episode import EpisodeId, Episodes
 from pong_pg.networks.policy import Behaviour
 from pong_pg.playing.policy_file import SavedPolicy
-from pong_pg.rollouts.collector import Collector, CompiledCollector, RolloutOptions
+from pong_pg.rollouts.collector import Collector, CompiledCollector
+from pong_pg.settings.declared import RolloutOptions
 from pong_pg.support.heartbeat import beat
 from pong_pg.support.torchstate import one_thread
 from pong_pg.support.workers import Shares, available_cores

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pong_pg.maths.schedules import SCHEDULES, Progress, scheduled
 from pong_pg.recipes import PRESETS
-from pong_pg.settings.values import fields_of, setting
+from pong_pg.settings.values import Settings, fields_of, setting
 from pong_pg.support.workers import MAX_WORKERS
 
 MAX_ENVS = 4096
@@ -505,7 +505,7 @@ SECTIONS: list[tuple[str, str, list[type]]] = [
     ("Output", "", [Outputs]),
 ]
 FIELDS = fields_of(*(group for _, _, groups in SECTIONS for group in groups))
-DECLARED_DEFAULTS = {name: declared.default for name, declared in FIELDS.items()}
+DECLARED_DEFAULTS: Settings = {name: declared.default for name, declared in FIELDS.items()}
 # A policy file keeps these, because they say what the policy plays.
 GAME_FIELDS = fields_of(Task, AtariRules, OtherAtariRules, PongRules)
 ALGORITHM_FIELDS = fields_of(PPOOptions, TRPOOptions, EpisodicPPOOptions)

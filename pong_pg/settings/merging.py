@@ -166,7 +166,7 @@ def _replaced_by_new_surrogate(saved: Settings, old_surrogate: str) -> set[str]:
 
 def _replaced_by_new_preset(saved: Settings, old_preset: str, fill_in: FillIn) -> set[str]:
     """The settings that still have the old preset's value, where the new preset has another."""
-    command = {name: saved[name] for name in ("env", "algo") if name in saved}
+    command: Settings = {name: saved[name] for name in ("env", "algo") if name in saved}
     usual_network = fill_in(command | {"preset": old_preset})["network"]
     if saved.get("network", usual_network) != usual_network:
         command["network"] = saved["network"]

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from pong_pg.algorithms.choose import declared_algorithm
 from pong_pg.fast.envs import numba_obstacle
+from pong_pg.settings.declared import FIELDS
+from pong_pg.settings.merging import SPELLED_OUT
 from pong_pg.settings.values import Settings, fields_of, flag
 from pong_pg.studies.request import AUTO, Request, check_size
 from pong_pg.studies.results import game_played
@@ -28,7 +30,7 @@ from pong_pg.studies.study import (
 )
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import anchored, code_references, identified
-from pong_pg.training.config import FIELDS, SPELLED_OUT, Config, overlay
+from pong_pg.training.config import Config, overlay
 from pong_pg.training.conflicts import refuse_large_batches
 from pong_pg.usercode.copies import is_copy
 from pong_pg.usercode.references import is_reference, is_whole, parameters_of, source_of

@@ -8,13 +8,14 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import read_config_file
 from pong_pg.settings.values import Settings, canonical, flag, is_one_line, read_number, read_value
 from pong_pg.studies.study import Range, Task, load_study, split_option
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.workers import PATIENCE
 from pong_pg.training.code import relocated
-from pong_pg.training.config import FIELDS, Config, overlay, read_settings
+from pong_pg.training.config import Config, overlay, read_settings
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import name_of
 

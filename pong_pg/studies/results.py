@@ -14,6 +14,7 @@ import numpy as np
 
 from pong_pg.games.choose import game_class
 from pong_pg.games.rules import parse_atari_id
+from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import RUN_FORMAT
 from pong_pg.settings.values import Settings
 from pong_pg.studies.statistics import present
@@ -21,7 +22,6 @@ from pong_pg.studies.study import PlannedRun, label_of, load_study
 from pong_pg.support.errors import InputError, MachineError
 from pong_pg.support.files import NewerFormat, read_json, write_json
 from pong_pg.training.code import identified
-from pong_pg.training.config import FIELDS
 from pong_pg.training.folder import RunFolder
 
 FAILURE_FILE = "failure.json"

@@ -9,12 +9,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.merging import completed
 from pong_pg.settings.values import Settings, flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import read_json, write_json
 from pong_pg.training.code import relocated
-from pong_pg.training.config import FIELDS, read_settings
+from pong_pg.training.config import read_settings
 from pong_pg.training.folder import RunFolder
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import placeless

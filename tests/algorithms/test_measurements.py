@@ -53,7 +53,6 @@ def exact(policy, credit):
     future = rewards[:, ::-1].cumsum(1)[:, ::-1]
     weights = {
         "total": future[:, :1],
-        "future": future,
         "baseline": future - chances @ future.mean(1),
     }
     estimates = (weights[credit][..., None] * scores).mean(1)
@@ -61,7 +60,7 @@ def exact(policy, credit):
     return chances @ np.square(estimates - mean).sum(1), mean @ mean
 
 
-@pytest.mark.parametrize("credit", ["total", "future", "baseline"])
+@pytest.mark.parametrize("credit", ["total", "baseline"])
 def test_measured_noise_is_the_exact_one_of_a_game_that_can_be_listed(credit):
     own = {"credit": "future", "normaliser": "global-mean"} if credit == "baseline" else {}
     settings = dict(

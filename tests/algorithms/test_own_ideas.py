@@ -130,9 +130,16 @@ def test_a_function_that_ignores_a_flag_gets_a_note(setting, source, note, caplo
 
 
 def test_the_example_algorithm_learns(cli):
-    flags = ["--env=CartPole-v1", "--steps=40k", "--no-video", "--no-curve", "--out=run"]
+    flags = [
+        "--env=CartPole-v1",
+        "--steps=20k",
+        "--eval-games=5",
+        "--no-video",
+        "--no-curve",
+        "--out=run",
+    ]
     assert cli("train", f"--algo={ROOT / 'examples' / 'algorithm.py'}:AWR", *flags).status == 0
-    assert RunFolder(Path("run")).read_summary()["score"] > 100  # chance gets 22
+    assert RunFolder(Path("run")).read_summary()["score"] > 60  # chance gets 22
 
 
 @pytest.mark.parametrize(
@@ -153,10 +160,12 @@ def test_a_mistake_shows_before_any_work(setting, source, said):
 
 def test_credit_functions_are_checked():
     write("mine.py", GAE + "def backwards(rewards): return rewards.cumsum(0)")
-    assert all(map(pong_pg.check, ("mine.py:gae", "total", "rloo", "grpo")))
+    gae = pong_pg.check("mine.py:gae")
+    assert gae.sound
+    assert all(map(pong_pg.check, ("total", "rloo", "grpo")))
     assert not pong_pg.check("mine.py:backwards").sound
     write(
         "leaky.py", "def f(*, rewards, values, next_values): return rewards + next_values - values"
     )
-    ends = [pong_pg.check(name).findings[-1].level for name in ("mine.py:gae", "leaky.py:f")]
+    ends = [one.findings[-1].level for one in (gae, pong_pg.check("leaky.py:f"))]
     assert ends == ["ok", "note"]

@@ -15,10 +15,10 @@ import pong_pg
 from benchmarks.kills import outcome
 from pong_pg.support.workers import Worker
 from pong_pg.training.folder import RunFolder
-from tests.helpers import ROOT, TINY, Stop, flags, stop_after
+from tests.helpers import ROOT, Stop, flags, stop_after
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-SCORED = dict(env="CartPole-v1", num_envs=2, rollout_steps=8, steps=48, eval_games=2, video=False)
+SCORED = dict(env="CartPole-v1", num_envs=2, rollout_steps=8, steps=48, eval_games=2)
+SCORED |= dict(video=False, curve=False)
 
 
 def refusing(monkeypatch, part, number):
@@ -72,7 +72,7 @@ def test_a_locked_csv_and_a_missing_ffmpeg_cost_only_themselves(monkeypatch, cap
 
 
 def test_a_reader_that_goes_away_costs_nothing():
-    command = [sys.executable, ROOT / "train.py", *flags(TINY), "--out=run"]
+    command = [sys.executable, ROOT / "train.py", *flags(SCORED), "--out=run"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     process.stdout.close()
     assert process.wait() == 0

@@ -65,19 +65,22 @@ def test_a_pickle_finds_our_public_names_in_the_modules_that_they_have_left():
         found("not_ours", "Config")
 
 
-def test_the_tuned_study_of_the_second_release_takes_another_seed():
+def test_the_tuned_study_of_the_second_release_takes_another_seed(cli):
     out = shutil.copytree(DATA / "release-2" / "study", Path("study"))
     before = load_study(out).variants
     assert all(variant.tuned for variant in before)
-    pong_pg.compare(out=out, seeds=3, workers=1, quiet=True)
+    status, said, _ = cli("compare", "--out", out, "--seeds=3", "--workers=1")
+    assert status == 0
+    assert "2 runs to do" in said  # those that it had are not run again
     for variant in before:
         added = RunFolder(out / variant.folder / "seed-2")
         assert added.finished
         assert added.read_settings().items() >= variant.tuned.items()
 
 
-def test_its_study_opens_with_nothing_left_to_run(release, cli):
-    status, out, _ = cli("compare", "--out", release / "study")
+def test_the_first_releases_study_opens_with_nothing_left_to_run(cli):
+    study = shutil.copytree(DATA / "release-1" / "study", Path("study"))
+    status, out, _ = cli("compare", "--out", study)
     assert status == 0
     assert "0 runs to do" in out
 

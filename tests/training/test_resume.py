@@ -78,6 +78,7 @@ def test_a_kill_would_cost_a_tenth_of_the_run_or_the_time_allowed(monkeypatch, s
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGKILL", 9)])
 def test_a_signal_leaves_no_worker_and_all_but_sigkill_save(number):
     settings = TINY | {"steps": "1M", "engine": "ale", "workers": 2, "out": "run"}
+    settings["compiled"] = False  # which saves loading numba
     command = [sys.executable, ROOT / "train.py", *flags(settings)]
     process, run = psutil.Popen(command, stderr=subprocess.PIPE, text=True), RunFolder(Path("run"))
     wait_until(run.steps_so_far)
