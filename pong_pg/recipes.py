@@ -239,7 +239,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
         lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",
     ),
-    # The course has neither of these two. VPG also needs a --critic, and TRPO another --network.
+    # The course has neither of these two. VPG also needs a --critic.
     ("pong", "course", "vpg", "course"): COURSE | dict(
         steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
         lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",

@@ -88,7 +88,6 @@ def test_a_runs_config_repeats_it(tiny_run, cli):
         ("--algo trpo --surrogate clip", "at ratio 1"),
         ("--algo reinforce --num-envs 1", "would learn nothing"),
         ("--surrogate course-clip --normaliser global-z", "from-start"),
-        ("--algo trpo --preset course", "second derivatives"),
         ("--surrogate dual-clip --surrogate-options c=three", "dual-clip failed"),
         ("--env Breakout", "ALE/Breakout-v5"),
         ("--env ALE/Warlords-v5", "unknown environment"),

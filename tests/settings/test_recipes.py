@@ -20,7 +20,6 @@ ALWAYS_STATED += ["lr", "entropy", "discount"]
 # These rows say that they need further flags.
 NEEDS = {
     ("pong", "course", "vpg", "course"): {"critic": "shared", "credit": "future"},
-    ("pong", "course", "trpo", "course"): {"network": "pong"},
     ("atari", "cnn", "eppo", "default"): {"network": f"{ROOT}/examples/network.py:SmallConv"},
 }
 
