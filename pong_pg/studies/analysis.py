@@ -270,7 +270,7 @@ class Analysis:
     @cached_property
     def notes(self) -> list[str]:
         """Everything that should make a reader careful with the verdicts."""
-        notes = []
+        notes: list[str] = []
         for task in self.tasks:
             for group in task.groups:
                 notes += _notes_on_runs("Seed", group.runs, task.worst_score is not None)

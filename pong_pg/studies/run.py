@@ -44,8 +44,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 # A report's files have these names, without their endings. A new report may replace an old one.
-REPORT_FILES = ("report", "results", "trials", "paper", "scores", "overall", "curves", "tuning")
-REPORT_FILES += ("diagnostics", "measurements", "own-metrics", "objectives")
+REPORT_FILES = {"report", "results", "trials", "paper", "scores", "overall", "curves", "tuning"}
+REPORT_FILES |= {"diagnostics", "measurements", "own-metrics", "objectives"}
 
 Watch = Callable[[str, int], OnProgress]
 """This is told what is about to begin and how many runs that is, and returns who to keep posted."""
@@ -196,11 +196,11 @@ def _plan_in_folder(request: Request) -> tuple[Study, Study | None, Path]:
     earlier = load_study(out)
     study = plan_study(request, earlier)
     if earlier is None:
-        _require_unused(out, ("code",))
+        _require_unused(out, {"code"})
     return study, earlier, out
 
 
-def _require_unused(out: Path, allowed: tuple[str, ...]) -> None:
+def _require_unused(out: Path, allowed: set[str]) -> None:
     if not out.exists():
         return
     if not out.is_dir() or any(path.stem not in allowed for path in visible_files(out)):
@@ -278,7 +278,7 @@ def _train(study: Study, out: Path, executor: Executor, watch: Watch | None) -> 
             trials = max(len(variant.trials) for variant in tuning)
             train(study, runs, f"Tuning, up to trial {trials} of {study.trials}")
         following = next_round(study, out)
-        controls = []
+        controls: list[PlannedRun] = []
         for before, after in zip(study.variants, following.variants, strict=True):
             if before.is_being_tuned:
                 controls += after.control_runs(out).values()

@@ -194,7 +194,7 @@ class Study:
         return replace(self, commands=[*self.commands, command])
 
     def save(self, out: Path) -> None:
-        content = {"format_version": FORMAT_WITH_TASKS} | asdict(self)
+        content: dict[str, Any] = {"format_version": FORMAT_WITH_TASKS} | asdict(self)
         if not self.tasks:
             content["format_version"] = FORMAT_WITHOUT_TASKS
             del content["tasks"]
