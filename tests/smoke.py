@@ -72,7 +72,7 @@ def test_the_shipped_policies_play_a_match_with_a_video():
 def test_a_study_runs_a_users_surrogate_in_workers_and_reports():
     Path("idée.py").write_text("def plain(ratio, advantage):\n    return ratio * advantage\n")
     flags = ["--seeds=2", "--steps=256", "--workers=2", "--out=étude 1", "--json"]
-    result = json.loads(run("compare.py", "clip", "idée.py:plain", *SMALL, *flags))
+    result = json.loads(run("compare.py", "--vary=surrogate=clip,idée.py:plain", *SMALL, *flags))
     assert len(result["comparisons"]) == 1
     with Path("étude 1/results.csv").open(encoding="utf-8", newline="") as file:
         assert [row["status"] for row in csv.DictReader(file)] == ["finished"] * 4
