@@ -26,7 +26,7 @@ SETTINGS_NOTE = (
     "the brackets in these ways. All variants get the same number of frames, by default that of "
     "the longest recipe. --seed is the first of the seeds. Runs make no video and no curve of "
     "their own, never stop early, and are always scored, on Pong by 100 games on the fast engine. "
-    "If you name no variants, a short study with settings of its own runs."
+    "The study that runs with no flags is a short one, with settings of its own."
 )
 DESCRIPTION = (
     "A variant is one set of training settings. "
@@ -161,7 +161,8 @@ def _parser() -> Parser:
     parser.add_number(
         "--patience",
         None,
-        "seconds after which a run that makes no progress is stopped [60], or a check [30]",
+        "stop a run after this many seconds without progress [60]; with --check, it limits the "
+        "time to load a function, and each call of it [30]",
         1,
         1e9,
     )

@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> int:
         "train",
         "[flags]",
         "Train an agent. With no flags, PPO learns Pong, with the default values in [brackets]. "
-        "Other games, networks, algorithms and presets have other defaults, which are all listed "
+        "Other games, networks, algorithms and presets have other defaults, which are listed "
         "in pong_pg/recipes.py.",
     )
     parser.add_argument(

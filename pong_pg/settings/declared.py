@@ -129,7 +129,8 @@ class AtariRules:
     )
     difficulty: int = setting(
         0,
-        "the position of the console's difficulty switches, from 0 (the usual) to 3",
+        "the position of the console's difficulty switches, from 0 (the usual) to 3. What "
+        "they do depends on the game; in Pong they shrink one paddle or both",
         high=3,
         only_for=ATARI,
     )
@@ -140,8 +141,8 @@ class OtherAtariRules:
     max_pool: bool = setting(
         True,
         "in games other than Pong, show the brighter of the last two frames at each pixel, "
-        "because some objects are drawn only on every second frame. It starts off unless the "
-        "--env id has NoFrameskip in it",
+        "because some objects are drawn only on every second frame. An --env id without "
+        "NoFrameskip in it changes the default to off",
     )
 
 
@@ -196,10 +197,11 @@ class CreditOptions:
     credit: str = setting(
         "gae",
         "how advantages are estimated. gae: from rewards and the critic's predictions; "
-        "future: from the discounted rewards that follow the action; from-start: the same, "
-        "but discounted from the rollout's start; total, rloo or grpo: from the sum of all "
-        "the rewards of the action's episode (or point) that lie in the rollout; or your own "
-        "as FILE.py:FUNCTION",
+        "future: the discounted rewards that follow the action, less the critic's prediction "
+        "if there is a critic; from-start: those rewards discounted from the rollout's start,"
+        " with no critic; total: the sum of all the rewards of the action's episode (or "
+        "point) that lie in the rollout; rloo: that sum, less the other envs' mean; grpo: "
+        "that sum, standardised over the envs; or your own as FILE.py:FUNCTION",
     )
     credit_options: str = setting(
         "", "keyword arguments for your own --credit function, written as 'a=1, b=True'"
@@ -296,8 +298,9 @@ class SurrogateOptions:
 class Optimisation:
     optimiser: str = setting(
         "adam",
-        "the rule that turns gradients into steps. adam: Adam for all weights; muon: Muon, whose "
-        "step is equally long in every direction, for the hidden layers, and Adam for the rest",
+        "the rule that turns gradients into steps. adam: Adam for all weights; muon: for the "
+        "hidden layers, Muon, which evens a step out so that rare patterns are learned as "
+        "quickly as common ones, and Adam for the rest",
         choices=("adam", "muon"),
     )
     lr: float = setting(
@@ -366,8 +369,8 @@ class TRPOOptions:
     )
     cg_damping: float = setting(
         0.1,
-        "added to the diagonal of the Fisher matrix (the KL's second derivatives), to keep that "
-        "search stable",
+        "added to the diagonal of the Fisher matrix (the KL's second derivatives), to keep "
+        "that search stable; more brings the step's direction closer to the plain gradient",
         high=1e3,
     )
     fisher_stride: int = setting(
@@ -391,8 +394,8 @@ class EpisodicPPOOptions(PPOOptions):
     )
     search_narrowing: float = setting(
         1.0,
-        "what that noise and the learning rate have been multiplied by at the end of the run:"
-        " 0.1 leaves a tenth of each, and 1 keeps them",
+        "shrink that noise and the learning rate gradually, by this factor over the whole "
+        "run: 0.1 leaves a tenth, and 1 adds no shrinking. The noise's size is also learned",
         low=1e-4,
         high=1,
     )
@@ -423,8 +426,9 @@ class EngineOptions:
 class TorchOptions:
     compiled: bool = setting(
         True,
-        "on a CPU, run the network and the optimiser as compiled code, which gives the same "
-        "results up to rounding, many times as quickly; --no-compiled runs them in plain torch",
+        "on a CPU, run the optimiser, and a network that reads screens, as compiled code. "
+        "That gives the same results up to rounding, many times as quickly; --no-compiled "
+        "runs them in plain torch",
     )
     device: str = setting(
         "auto",

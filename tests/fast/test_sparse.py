@@ -251,6 +251,13 @@ def test_many_weights_and_any_number_of_threads_give_one_result():
     assert all(map(torch.equal, one, three))
 
 
+def test_dead_units_of_a_wide_layer_get_no_gradient_and_the_others_torchs():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(2, 4, 4, 4, 1), nn.Flatten(), nn.Linear(144, 300), nn.ReLU())
+    module[2].bias.data[torch.randperm(300)[:200]] = -99
+    assert_follows(module, screens())
+
+
 @torch.no_grad()
 @pytest.mark.parametrize("count", [8, 21])
 def test_a_few_samples_give_torchs_outputs(count):

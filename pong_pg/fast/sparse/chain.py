@@ -5,6 +5,7 @@ So convolutions without padding, ReLUs, Linears and LayerNorms are put off, as a
 other code needs their result. A chain that has reached a Linear then runs in `fused.py`.
 """
 
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,11 +17,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pong_pg.fast.compiler import Array
+from pong_pg.fast.compiler import Array, kernel
 from pong_pg.fast.simd import SHORT_LANES as LANES, aligned
 from pong_pg.fast.sparse import fused
 from pong_pg.fast.sparse.maps import Maps
-from pong_pg.fast.sparse.products import CHANNELS_AT_ONCE, copy_views, rounded_up
+from pong_pg.fast.sparse.products import CHANNELS_AT_ONCE, rounded_up
 from pong_pg.fast.sparse.sites import sliding, windows_of
 from pong_pg.maths.trust_region import differentiable_gradients
 
@@ -122,50 +123,110 @@ class _Fused(torch.autograd.Function):
         return None, *ctx.call.backward(upstream)
 
 
-@dataclass
 class _Layout:
-    plan: fused.Plan
-    cell: int
-    """The side of the squares of pixels that the first layer takes as its places."""
-    weight_count: int
-    transposed_count: int
-    slab_size: int = 2**16
-    """The numbers that a block needs room for. It grows when a block turns out to need more."""
+    """Where the kernels find everything, for layers of these sizes on maps of this size.
+
+    The kernels read weights in an order of their own. So we join all the parameters in one flat
+    array, and keep the position in it of each number that the kernels read.
+    """
+
+    def __init__(self, all_sizes: tuple[Sizes, ...], size: tuple[int, ...]) -> None:
+        self.slab_size = 2**16  # the numbers that a block has room for; it grows when it must
+        self._weights: list[Array] = []
+        self._transposed: list[Array] = []
+        self._gradients: list[Array] = []
+        self._windows: list[Array] = []
+        self._joined = 1  # Position 0 holds a 0, for the padding.
+        cell = _cell_for(all_sizes[0])
+        cells, layers = _cells(size, cell, all_sizes[0].channels), []
+        for sizes in all_sizes:
+            layers.append(self._add_layer(sizes, size, cell))
+            size, cell = _size_after(sizes, size), 1
+
+        counting = np.arange(fused.BLOCK, dtype=np.int32)
+        self.plan = fused.Plan(np.array(layers), np.concatenate(self._windows), cells, counting)
+        self.weights, self.transposed = map(np.concatenate, (self._weights, self._transposed))
+        owners = np.concatenate(self._gradients)
+        self.gradients = np.zeros(self._joined, np.int32)
+        self.gradients[owners] = np.arange(len(owners))
+
+    def _add_layer(self, sizes: Sizes, size: tuple[int, ...], cell: int) -> list[int]:
+        """Returns its row of `Plan.layers`."""
+        taps, stride = ([n // cell for n in pair] for pair in (sizes.kernel, sizes.stride))
+        down, across = map(sliding, _size_after(sizes, size), taps, stride, (0, 0))
+        windows = windows_of(down, across, -(-size[0] // cell), -(-size[1] // cell), True)
+
+        inputs = sizes.channels * sizes.kernel[0] * sizes.kernel[1]
+        weight = self._positions(sizes.outputs, inputs + sizes.extras)
+        split = weight[:, :inputs].reshape(-1, sizes.channels, taps[0], cell, taps[1], cell)
+        by_tap = split.transpose(2, 4, 3, 5, 1, 0).reshape(windows.tap_count, -1, sizes.outputs)
+        transposed = _padded(by_tap.transpose(0, 2, 1), LANES)
+        by_tap = _padded(by_tap, CHANNELS_AT_ONCE)
+        vectors = _padded(self._positions(1, fused.VECTORS, sizes.outputs), 1)
+        extras = _padded(weight[:, inputs:].T[None], CHANNELS_AT_ONCE)
+
+        start = sum(map(len, self._weights))
+        starts = start, start + by_tap.size, start + by_tap.size + vectors.size
+        row = [*by_tap.shape[1:], windows.tap_count, windows.taps.shape[1], len(windows.taps)]
+        row += [windows.output_count, sizes.has_norm, sizes.has_relu, extras.shape[1]]
+        row += [sum(map(len, self._windows)), *starts, sum(map(len, self._transposed))]
+        self._windows += [windows.taps.ravel(), windows.outputs.ravel()]
+        self._weights += [_as_panels(by_tap), vectors.ravel(), _as_panels(extras)]
+        self._gradients += [by_tap.ravel(), vectors.ravel(), extras.ravel()]
+        self._transposed.append(_as_panels(transposed))
+        return row
+
+    def _positions(self, *shape: int) -> Array:
+        """Those of the next parameter in the joined array."""
+        start, self._joined = self._joined, self._joined + math.prod(shape)
+        return np.arange(start, self._joined, dtype=np.int32).reshape(shape)
 
 
-@lru_cache(64)
-def _layout_of(all_sizes: tuple[Sizes, ...], height: int, width: int) -> _Layout:
-    # A stride that divides the kernel lets a square of pixels be one place with more channels.
-    # That makes for a few long products, in place of many that are too short to be quick.
-    first, cell = all_sizes[0], all_sizes[0].stride[0]
-    divides = first.stride[1] == cell and not any(side % cell for side in first.kernel)
-    if not divides or first.channels * cell**2 > WIDEST_CELL:
-        cell = 1
-    y, x = np.indices((height, width)).reshape(2, -1)
-    columns = (y % cell * cell + x % cell) * first.channels
-    cells = np.stack([y // cell * -(-width // cell) + x // cell, columns], 1).astype(np.int32)
+_layout_of = lru_cache(16)(_Layout)
 
-    layers, windows, flat, transposed = [], [], 0, 0
-    size, side = (height, width), cell
-    for channels, outputs, kernel, stride, extras, has_norm, has_relu in all_sizes:
-        counts = [(n - k) // s + 1 for n, k, s in zip(size, kernel, stride, strict=True)]
-        down, across = (sliding(counts[i], kernel[i] // side, stride[i] // side, 0) for i in (0, 1))
-        own = windows_of(down, across, -(-size[0] // side), -(-size[1] // side), True)
-        depth, extras = (
-            rounded_up(channels * side**2, CHANNELS_AT_ONCE),
-            rounded_up(extras, CHANNELS_AT_ONCE),
-        )
-        padded = rounded_up(outputs, LANES)
-        places, fan_out = own.taps.shape
-        starts = flat + padded * np.cumsum([0, own.tap_count * depth, fused.VECTORS, extras])
-        facts = depth, padded, own.tap_count, fan_out, places, own.output_count, has_norm, has_relu
-        layers.append((*facts, extras, sum(map(len, windows)), *starts[:3], transposed))
-        windows += [own.taps.ravel(), own.outputs.ravel()]
-        flat, transposed = starts[3], transposed + own.tap_count * rounded_up(depth, LANES) * padded
-        size, side = (counts[0], counts[1]), 1
-    counting = np.arange(fused.BLOCK, dtype=np.int32)
-    plan = fused.Plan(np.array(layers, np.int64), np.concatenate(windows), cells, counting)
-    return _Layout(plan, cell, int(flat), transposed)
+
+def _size_after(sizes: Sizes, size: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple((n - k) // s + 1 for n, k, s in zip(size, sizes.kernel, sizes.stride, strict=True))
+
+
+def _cell_for(first: Sizes) -> int:
+    """The side of the squares of pixels that the first layer can take as its places.
+
+    If the stride divides the kernel, such a square is one place with more channels. That makes for
+    a few long products, in place of many that are too short to be quick.
+    """
+    side = first.stride[0]
+    divides = first.stride[1] == side and not any(length % side for length in first.kernel)
+    return side if divides and first.channels * side**2 <= WIDEST_CELL else 1
+
+
+def _cells(size: tuple[int, ...], side: int, channels: int) -> Array:
+    y, x = np.indices(size).reshape(2, -1)
+    places = y // side * -(-size[1] // side) + x // side
+    return np.stack([places, (y % side * side + x % side) * channels], 1).astype(np.int32)
+
+
+def _padded(by_tap: Array, multiple: int) -> Array:
+    """(taps, depth, width), with a depth that is such a multiple, and whole vectors across."""
+    return np.pad(by_tap, ((0, 0), (0, -by_tap.shape[1] % multiple), (0, -by_tap.shape[2] % LANES)))
+
+
+def _as_panels(by_tap: Array) -> Array:
+    """In the order that `multiply_pairs` reads."""
+    taps, depth, width = by_tap.shape
+    return by_tap.reshape(taps, depth, width // LANES, LANES).transpose(0, 2, 1, 3).ravel()
+
+
+def _picked(values: Array, positions: Array) -> Array:
+    result = aligned(len(positions))
+    _pick(values, positions, result)
+    return result
+
+
+@kernel
+def _pick(values: Array, positions: Array, result: Array) -> None:
+    for i in range(len(positions)):
+        result[i] = values[np.uint64(positions[i])]
 
 
 class _Call:
@@ -173,22 +234,22 @@ class _Call:
 
     def __init__(self, chain: Chain) -> None:
         self.chain, self.pool = chain, chain.start.pool
-        self.layout = _layout_of(tuple(step.sizes for step in chain.steps), *chain.start.size)
-        self.rows = self.layout.plan.layers.tolist()
-        extras = max(row[fused.EXTRAS] for row in self.rows)
+        self.layout = _layout_of(tuple(step.sizes for step in chain.steps), chain.start.size)
+        extras = self.layout.plan.layers[:, fused.EXTRAS].max()
         self.extras = np.zeros((chain.shape[0], extras), np.float32)
         if chain.extras is not None:
             self.extras[:, : chain.extras.shape[1]] = chain.extras.numpy()
 
     def forward(self) -> Tensor:
         chain, layout, start = self.chain, self.layout, self.chain.start
-        self.weights = self._packed()
+        self.joined = self._joined_parameters()
+        self.weights = _picked(self.joined, layout.weights)
         rows, background = start.rows.flatten(1).contiguous(), start.background.flatten()
         inputs = fused.Inputs(start.sites, rows.numpy(), background.numpy(), self.extras)
         samples, features = chain.shape
         output = torch.empty(samples, rounded_up(features, LANES), dtype=torch.float32)
         blocks, keep = -(-samples // fused.BLOCK), chain.with_gradients
-        marks = np.zeros((blocks, len(self.rows) + 1, len(fused.MARKS)), np.int64)
+        marks = np.zeros((blocks, len(chain.steps) + 1, len(fused.MARKS)), np.int64)
         while True:
             floats = self._memory(blocks if keep else self.pool.size, layout.slab_size)
             self.slabs = fused.Slabs(floats, floats.view(np.int32), marks)
@@ -205,11 +266,14 @@ class _Call:
         parts = min(max(len(marks) // 4, 2), len(marks), MOST_PARTS)
         largest = (marks[:, 1:, fused.ROWS] * plan.layers[:, fused.WIDTH]).max()
         scratch, sums = aligned(self.pool.size, 2, largest), aligned(parts, len(self.weights))
-        weights, slopes = (self.weights, self._transposed()), upstream.contiguous().numpy()
+        weights, slopes = (
+            (self.weights, _picked(self.joined, self.layout.transposed)),
+            upstream.contiguous().numpy(),
+        )
         self.pool.run(
             fused.backward, parts, plan, weights, self.extras, self.slabs, slopes, scratch, sums
         )
-        return self._unpacked(sums.sum(0))
+        return self._gradient_of_each(_picked(sums.sum(0), self.layout.gradients))
 
     def _memory(self, slabs: int, size: int) -> Array:
         """It is used again by a later call, once this one is gone."""
@@ -219,73 +283,29 @@ class _Call:
         weakref.finalize(self, _keep_spare, memory)
         return memory[: slabs * size].reshape(slabs, size)
 
-    def _by_tap(self, number: int, weight: Array) -> Array:
-        """A layer's weights without those of its extras, as (taps, depth, outputs)."""
-        sizes, cell = self.chain.steps[number].sizes, self.layout.cell if number == 0 else 1
-        down, across = (side // cell for side in sizes.kernel)
-        own = weight.reshape(sizes.outputs, -1)[:, : sizes.channels * down * across * cell**2]
-        split = own.reshape(sizes.outputs, sizes.channels, down, cell, across, cell)
-        return split.transpose(2, 4, 3, 5, 1, 0)
-
-    def _packed(self) -> Array:
-        flat = aligned(self.layout.weight_count)
-        flat.fill(0)
-        for number, (step, row) in enumerate(zip(self.chain.steps, self.rows, strict=True)):
-            weight, sizes, width = step.weight.detach().numpy(), step.sizes, row[fused.WIDTH]
-            by_tap = self._by_tap(number, weight).reshape(row[fused.TAPS], -1, sizes.outputs)
-            self._pack(by_tap, flat[row[fused.PANELS_AT] :], row[fused.DEPTH])
-            if sizes.extras:
-                extras = weight[:, -sizes.extras :].T[None]
-                self._pack(extras, flat[row[fused.EXTRAS_AT] :], row[fused.EXTRAS])
-            vectors = flat[row[fused.VECTORS_AT] :][: fused.VECTORS * width].reshape(-1, width)
+    def _joined_parameters(self) -> Array:
+        """Each layer's weight, bias, gain, shift and epsilon, with stand-ins for those it lacks."""
+        parts = [np.zeros(1, np.float32)]
+        for step in self.chain.steps:
+            vectors = np.zeros((fused.VECTORS, step.sizes.outputs), np.float32)
             vectors[fused.GAIN], vectors[fused.EPSILON] = 1, step.epsilon
-            for own, vector in zip(vectors, (step.bias, step.gain, step.shift), strict=False):
+            for row, vector in enumerate((step.bias, step.gain, step.shift)):
                 if vector is not None:
-                    own[: sizes.outputs] = vector.detach().numpy()
-        return flat
+                    vectors[row] = vector.numpy(force=True)
+            parts += [step.weight.numpy(force=True).ravel(), vectors.ravel()]
+        return np.concatenate(parts)
 
-    def _transposed(self) -> Array:
-        """The weights again, for carrying gradients back. The first layer needs none."""
-        flat = aligned(self.layout.transposed_count)
-        flat.fill(0)
-        for number, (step, row) in enumerate(zip(self.chain.steps, self.rows, strict=True)):
-            if number:
-                by_tap = self._by_tap(number, step.weight.detach().numpy())
-                by_tap = by_tap.reshape(row[fused.TAPS], -1, step.sizes.outputs).transpose(0, 2, 1)
-                self._pack(by_tap, flat[row[fused.TRANSPOSED_AT] :], row[fused.WIDTH])
-        return flat
-
-    def _pack(self, by_tap: Array, flat: Array, padded_depth: int) -> None:
-        """Writes (taps, depth, outputs) as the panels that `multiply_pairs` reads."""
-        if extra := -by_tap.shape[2] % LANES:
-            by_tap = np.pad(by_tap, ((0, 0), (0, 0), (0, extra)))
-        taps, depth, width = by_tap.shape
-        panels = flat[: taps * padded_depth * width].reshape(taps, -1, padded_depth, LANES)
-        source = by_tap.reshape(taps, depth, -1, LANES).transpose(0, 2, 1, 3)
-        copy_views(panels[:, :, :depth], source, self.pool)
-
-    def _unpacked(self, flat: Array) -> list[Tensor | None]:
-        """The gradient of each of the chain's parameters."""
-        found: list[Array | None] = []
-        for number, (step, row) in enumerate(zip(self.chain.steps, self.rows, strict=True)):
-            sizes, width = step.sizes, row[fused.WIDTH]
-            of_weight = np.empty(step.weight.shape, np.float32)
-            target = self._by_tap(number, of_weight)
-            by_tap = flat[row[fused.PANELS_AT] : row[fused.VECTORS_AT]].reshape(
-                row[fused.TAPS], -1, width
-            )
-            source = by_tap[:, : target[0, 0].size // sizes.outputs, : sizes.outputs]
-            if number and width == sizes.outputs:
-                copy_views(target.reshape(source.shape)[:, None], source[:, None], self.pool)
-            else:
-                target[...] = source.reshape(target.shape)
-            if sizes.extras:
-                of_extras = flat[row[fused.EXTRAS_AT] :][: sizes.extras * width].reshape(-1, width)
-                of_weight[:, -sizes.extras :] = of_extras[:, : sizes.outputs].T
-            vectors = flat[row[fused.VECTORS_AT] : row[fused.EXTRAS_AT]].reshape(-1, width)
-            found += [of_weight, *vectors[: fused.EPSILON, : sizes.outputs].copy()]
-        pairs = zip(found, self.chain.parameters, strict=True)
-        return [None if parameter is None else torch.from_numpy(x) for x, parameter in pairs]
+    def _gradient_of_each(self, joined: Array) -> list[Tensor | None]:
+        found: list[Tensor | None] = []
+        start = 1
+        for step in self.chain.steps:
+            end = start + step.weight.numel()
+            found.append(torch.from_numpy(joined[start:end].reshape(step.weight.shape)))
+            start = end + fused.VECTORS * step.sizes.outputs
+            vectors = joined[end:start].reshape(fused.VECTORS, -1)
+            for row, vector in enumerate((step.bias, step.gain, step.shift)):
+                found.append(None if vector is None else torch.from_numpy(vectors[row]))
+        return found
 
 
 def _keep_spare(memory: Array) -> None:

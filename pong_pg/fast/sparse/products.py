@@ -26,6 +26,8 @@ load, store, splat, splat_from, fma, _, _ = short_vector_instructions
 PAIRS_AT_ONCE, CHANNELS_AT_ONCE = 6, 4
 CACHED_PAIRS = 48  # whose rows stay in the fastest cache while a weight's gradient is summed
 ROW_PARTS = 8  # into which the threads split a matrix's rows
+WORTH_SHARING = 200_000  # numbers to copy, below which one thread is the quicker
+WIDE_LAYER = 256  # channels
 FEW_WEIGHTS = 20_000  # up to this many, each part of the batch sums a gradient of its own
 
 
@@ -65,6 +67,10 @@ class _Forward(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Any:
         rows, background, weight = ctx.saved_tensors
         _, *of_inputs, wants_weight, _ = ctx.needs_input_grad
+        live = None if torch.is_grad_enabled() else _live_channels(upstream)
+        shape = weight.shape
+        if live is not None:
+            upstream, weight = upstream.index_select(1, live), weight.index_select(0, live)
         # With no input channels, `_ToInputs` only sums the gradient of the base.
         used = weight if any(of_inputs) else weight[:, :0]
         of_rows, of_background, of_base = _ToInputs.apply(ctx.layer, upstream, used)
@@ -73,7 +79,23 @@ class _Forward(torch.autograd.Function):
         of_weight = None
         if wants_weight:
             of_weight = _ToWeights.apply(ctx.layer, ctx.differences, rows, background, upstream)
+        if live is not None:
+            of_base = of_base.new_zeros(len(of_base), shape[0]).index_copy_(1, live, of_base)
+        if live is not None and of_weight is not None:
+            of_weight = of_weight.new_zeros(shape).index_copy_(0, live, of_weight)
         return None, of_rows, of_background, of_weight, of_base
+
+
+def _live_channels(upstream: Tensor) -> Tensor | None:
+    """The channels with any gradient, filled up to whole vectors; None unless many have none.
+
+    In a wide layer, training often leaves most units below their ReLU's corner on every sample.
+    """
+    if upstream.shape[1] < WIDE_LAYER:
+        return None
+    is_dead = (upstream == 0).all(0)
+    count = max(rounded_up(len(is_dead) - int(is_dead.sum()), LANES), LANES)
+    return is_dead.argsort(stable=True)[:count] if count <= len(is_dead) // 2 else None
 
 
 class _ToInputs(torch.autograd.Function):
@@ -170,7 +192,7 @@ def _to_weights(layer: Layer, differences: Array, channels: int, upstream: Tenso
     layer.pool.run(_to_weights_tasks, tasks, *layer[:3], taps_in_a_task, tables)
     total = sums.sum(0) if by_parts else sums[0]
     gradient = aligned(upstream.shape[1], channels, taps)
-    copy_views(gradient.transpose(2, 1, 0)[:, None], total[:, None, :channels], layer.pool)
+    _copy(gradient.transpose(2, 1, 0)[:, None], total[:, None, :channels], layer.pool)
     return torch.from_numpy(gradient)
 
 
@@ -180,18 +202,17 @@ def _panels(weight: Array, pool: ThreadPool) -> Array:
         weight = np.pad(weight, ((0, extra), (0, 0), (0, 0)))
     outputs, inputs, taps = weight.shape
     panels = aligned(taps, outputs // LANES, inputs, LANES)
-    copy_views(
-        panels, weight.reshape(outputs // LANES, LANES, inputs, taps).transpose(3, 0, 2, 1), pool
-    )
+    _copy(panels, weight.reshape(outputs // LANES, LANES, inputs, taps).transpose(3, 0, 2, 1), pool)
     return panels
 
 
-def copy_views(target: Array, source: Array, pool: ThreadPool) -> None:
+def _copy(target: Array, source: Array, pool: ThreadPool) -> None:
     """Between two 4-D views of any strides. NumPy takes several times as long, on one thread."""
     if target.size < FEW_WEIGHTS:
         target[...] = source
     else:
-        pool.run(_copy_parts, 4, target, source, 4)
+        parts = 1 if target.size < WORTH_SHARING else 4
+        pool.run(_copy_parts, parts, target, source, parts)
 
 
 @kernel

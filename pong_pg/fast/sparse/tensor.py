@@ -421,6 +421,8 @@ def _chain_of(x: Any, *parameters: Tensor | None) -> Chain | None:
             chain = Chain(chain, chain.shape, torch.is_grad_enabled())
     if not isinstance(chain, Chain) or chain.with_gradients != torch.is_grad_enabled():
         return None
+    if not parameters:
+        return chain
     is_new = {id(x) for x in chain.parameters if x is not None}.isdisjoint(map(id, parameters))
     return chain if is_new and _are_plain_floats(*parameters) else None
 
@@ -451,6 +453,8 @@ def _chain_conv2d(
 def _chain_linear(func: Any, x: Any, weight: Tensor, bias: Tensor | None = None) -> Any:
     chain = _chain_of(x, weight, bias)
     if chain is None or weight.ndim != 2 or x.sizes[1:] != weight.shape[1:] or not chain.steps:
+        return None
+    if bias is not None and bias.shape != weight.shape[:1]:
         return None
     is_dense, outputs, others = len(chain.shape) == 2, weight.shape[0], x.held.pieces[1:]
     if x.sizes[0] < FEWEST_FOR_LINEAR or (is_dense and (others or outputs < NARROWEST_IN_A_CHAIN)):
