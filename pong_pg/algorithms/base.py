@@ -61,7 +61,7 @@ class Algorithm(ABC):
         policy, own = self.policy, self.optimisation
         matrices = policy.hidden_matrices() if own.optimiser == "muon" else []
         self.optimiser, self.critic_optimiser = (
-            Optimiser(parameters, own.max_grad_norm, matrices, policy.pool)
+            Optimiser(parameters, own.max_grad_norm, matrices, policy.pool, own.weight_decay)
             for parameters in (self.trained_parameters(), policy.critic_parameters())
         )
 

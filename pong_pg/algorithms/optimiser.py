@@ -22,6 +22,8 @@ SQUARE_DECAY = 0.999
 EPSILON = 1e-8
 # An orthogonal step is far shorter than Adam's at the same rate, so Muon's rate is this many times.
 MUON_SCALE = 8.0
+# A convolution on mostly empty screens needs longer steps still, to keep up with the dense layers.
+KERNEL_SCALE = 3.0
 
 
 def require_finite(number: float) -> float:
@@ -42,8 +44,8 @@ class Optimiser:
 
     Adam's step is long in a few directions of a matrix. Muon's is equally long in all of them, so
     rare situations are learned as quickly as common ones. A gradient that is longer than `max_norm`
-    is scaled down to it, unless that is 0. Given a `pool` of threads, a compiled twin of
-    `TorchSteps` takes the steps.
+    is scaled down to it, unless that is 0. `weight_decay` shrinks the matrices a little with each
+    step. Given a `pool` of threads, a compiled twin of `TorchSteps` takes the steps.
     """
 
     def __init__(
@@ -52,18 +54,21 @@ class Optimiser:
         max_norm: float,
         matrices: Collection[Tensor] = (),
         pool: "ThreadPool | None" = None,
+        weight_decay: float = 0.0,
     ) -> None:
         self.parameters = list(parameters)
         self.max_norm = max_norm
-        by_muon = [any(parameter is matrix for matrix in matrices) for parameter in parameters]
+        self.weight_decay = weight_decay
+        muon_scales = [_muon_scale(parameter, matrices) for parameter in parameters]
+        self.matrices = [p for p, scale in zip(parameters, muon_scales, strict=True) if scale]
         self.steps: TorchSteps | FlatSteps
         if pool is None:
-            self.steps = TorchSteps(self.parameters, by_muon)
+            self.steps = TorchSteps(self.parameters, muon_scales)
         else:
             from pong_pg.fast import optimiser as twin
 
-            rule = twin.StepRule(MOMENTUM, SQUARE_DECAY, EPSILON, MUON_SCALE)
-            self.steps = twin.FlatSteps(self.parameters, by_muon, rule, pool)
+            rule = twin.StepRule(MOMENTUM, SQUARE_DECAY, EPSILON)
+            self.steps = twin.FlatSteps(self.parameters, muon_scales, rule, pool)
 
     def step(self, loss: Tensor, learning_rate: float) -> float:
         """Take one step that lowers `loss`. Returns the gradient's length before clipping."""
@@ -71,6 +76,9 @@ class Optimiser:
         if 0 < self.max_norm < norm:
             gradient *= self.max_norm / norm
         beat()
+        if self.weight_decay:
+            for matrix in self.matrices:
+                matrix.detach().mul_(1 - min(MUON_SCALE * learning_rate * self.weight_decay, 1))
         self.steps.take(gradient, learning_rate)
         return norm
 
@@ -84,10 +92,18 @@ class Optimiser:
         self.steps.count = state["steps"]
 
 
+def _muon_scale(parameter: Tensor, matrices: Collection[Tensor]) -> float:
+    """How many times the learning rate Muon's rate is, or 0 if Adam moves this parameter."""
+    if not any(parameter is matrix for matrix in matrices):
+        return 0.0
+    return MUON_SCALE * KERNEL_SCALE if parameter.ndim > 2 else MUON_SCALE
+
+
 class TorchSteps:
     """The definition of a step. torch.optim keeps its running means in views of our two vectors."""
 
-    def __init__(self, parameters: Sequence[Tensor], by_muon: Sequence[bool]) -> None:
+    def __init__(self, parameters: Sequence[Tensor], muon_scales: Sequence[float]) -> None:
+        self.muon_scales = muon_scales
         self.parameters = parameters
         self.sizes = [parameter.numel() for parameter in parameters]
         device = parameters[0].device if parameters else None
@@ -99,7 +115,7 @@ class TorchSteps:
         means, squares = self.mean.split(self.sizes), self.square.split(self.sizes)
         for index, parameter in enumerate(parameters):
             optimiser: torch.optim.Optimizer
-            if by_muon[index]:
+            if muon_scales[index]:
                 copy = parameter.detach().flatten(1).clone()
                 optimiser = torch.optim.Muon([copy], momentum=MOMENTUM, weight_decay=0)
                 optimiser.state[copy] = {"momentum_buffer": means[index].view_as(copy)}
@@ -112,16 +128,15 @@ class TorchSteps:
 
     @torch.no_grad()
     def take(self, gradient: Tensor, learning_rate: float) -> None:
-        parts = zip(self.parameters, self._copies, self._optimisers, strict=True)
-        for (parameter, copy, optimiser), own in zip(
-            parts, gradient.split(self.sizes), strict=True
-        ):
+        for index, own in enumerate(gradient.split(self.sizes)):
+            parameter, copy = self.parameters[index], self._copies[index]
+            optimiser = self._optimisers[index]
             copy.copy_(parameter.reshape_as(copy))
             copy.grad = own.view_as(copy)
             rate = learning_rate
             if isinstance(optimiser, torch.optim.Muon):
-                # Torch would lengthen the step of a tall matrix. Ours all have the same rate.
-                rate *= MUON_SCALE / math.sqrt(max(1, copy.shape[0] / copy.shape[1]))
+                # Torch would lengthen the step of a tall matrix. This undoes that.
+                rate *= self.muon_scales[index] / math.sqrt(max(1, copy.shape[0] / copy.shape[1]))
             else:
                 optimiser.state[copy]["step"] = torch.tensor(float(self.count))
             optimiser.param_groups[0]["lr"] = rate

@@ -30,16 +30,15 @@ class StepRule(NamedTuple):
     momentum: float
     square_decay: float
     epsilon: float
-    muon_scale: float
 
 
 class FlatSteps:
-    """Adam's step for each of `parameters`, or Muon's where `by_muon` says so."""
+    """Adam's step for each of `parameters`, or Muon's at so many times the rate."""
 
     def __init__(
         self,
         parameters: Sequence[Tensor],
-        by_muon: Sequence[bool],
+        muon_scales: Sequence[float],
         rule: StepRule,
         pool: ThreadPool,
     ) -> None:
@@ -47,11 +46,13 @@ class FlatSteps:
         sizes = [parameter.numel() for parameter in parameters]
         self.mean, self.square, self._muons, self._adams = torch.zeros(4, sum(sizes))
         self._directions: list[Tensor] = []  # for each parameter, a view of one of the last two
+        self._scaled: list[tuple[Tensor, float]] = []
         matrices, start = [], 0
-        for parameter, is_muons in zip(parameters, by_muon, strict=True):
-            size, direction = parameter.numel(), self._muons if is_muons else self._adams
+        for parameter, scale in zip(parameters, muon_scales, strict=True):
+            size, direction = parameter.numel(), self._muons if scale else self._adams
             self._directions.append(direction[start : start + size].view(parameter.shape))
-            if is_muons:
+            if scale:
+                self._scaled.append((self._directions[-1], scale))
                 matrices.append((start, len(parameter), size // len(parameter)))
             start += size
         self._orthogonaliser = Orthogonaliser(matrices, pool) if matrices else None
@@ -64,13 +65,14 @@ class FlatSteps:
             self._update_means(gradient[own], own)
         if self._orthogonaliser:
             self._orthogonaliser(self._muons.numpy())
-            self._muons *= self.rule.muon_scale
+        for direction, scale in self._scaled:
+            direction.mul_(scale)
         with torch.no_grad():
             torch._foreach_add_(self.parameters, self._directions, alpha=-learning_rate)
 
     def _update_means(self, gradient: Tensor, own: slice) -> None:
         """For some of the weights. It leaves Adam's direction, and the start of Muon's."""
-        momentum, square_decay, epsilon, _ = self.rule
+        momentum, square_decay, epsilon = self.rule
         mean, square = self.mean[own], self.square[own]
         mean.lerp_(gradient, 1 - momentum)
         if self.count % 100 == 0:

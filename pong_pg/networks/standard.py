@@ -26,9 +26,9 @@ class SmallCnn(ScreenNetwork):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__(spaces)
         self.convolutions = nn.Sequential(
-            orthogonal(nn.Conv2d(spaces.observation_shape[0], 16, kernel_size=8, stride=4)),
+            orthogonal(nn.Conv2d(spaces.observation_shape[0], 16, 8, stride=4, bias=False), 0.5),
             nn.ReLU(),
-            orthogonal(nn.Conv2d(16, 16, kernel_size=4, stride=2)),
+            orthogonal(nn.Conv2d(16, 16, 4, stride=2, bias=False), 0.5),
             nn.ReLU(),
             nn.Flatten(),
         )

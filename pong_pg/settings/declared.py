@@ -333,6 +333,12 @@ class Optimisation:
     value_weight: float = setting(
         0.5, "the weight of a shared critic's squared error in the loss", high=1e3
     )
+    weight_decay: float = setting(
+        0.0,
+        "how strongly --optimiser muon shrinks the hidden layers' weights towards 0 with each "
+        "step, which keeps them quick to learn; 0 never does",
+        high=10,
+    )
     max_grad_norm: float = setting(
         0.5, "a gradient that is longer than this is scaled down to this length; 0 never does so"
     )

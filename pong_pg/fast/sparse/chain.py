@@ -25,7 +25,7 @@ from pong_pg.fast.sparse.products import CHANNELS_AT_ONCE, rounded_up
 from pong_pg.fast.sparse.sites import sliding, windows_of
 from pong_pg.maths.trust_region import differentiable_gradients
 
-WIDEST_CELL = 64  # numbers in a square of pixels that counts as one place
+LARGEST_CELL = 4, 2  # A larger patch of pixels would be mostly background.
 MOST_PARTS = 8  # that each sum a gradient of their own
 _spare_memory: list[Array] = []  # Fresh memory of this size would cost a page fault every 4 kB.
 
@@ -141,7 +141,7 @@ class _Layout:
         cells, layers = _cells(size, cell, all_sizes[0].channels), []
         for sizes in all_sizes:
             layers.append(self._add_layer(sizes, size, cell))
-            size, cell = _size_after(sizes, size), 1
+            size, cell = _size_after(sizes, size), (1, 1)
 
         counting = np.arange(fused.BLOCK, dtype=np.int32)
         self.plan = fused.Plan(np.array(layers), np.concatenate(self._windows), cells, counting)
@@ -150,15 +150,17 @@ class _Layout:
         self.gradients = np.zeros(self._joined, np.int32)
         self.gradients[owners] = np.arange(len(owners))
 
-    def _add_layer(self, sizes: Sizes, size: tuple[int, ...], cell: int) -> list[int]:
+    def _add_layer(self, sizes: Sizes, size: tuple[int, ...], cell: tuple[int, int]) -> list[int]:
         """Returns its row of `Plan.layers`."""
-        taps, stride = ([n // cell for n in pair] for pair in (sizes.kernel, sizes.stride))
+        taps, stride = (
+            np.floor_divide(pair, cell).tolist() for pair in (sizes.kernel, sizes.stride)
+        )
         down, across = map(sliding, _size_after(sizes, size), taps, stride, (0, 0))
-        windows = windows_of(down, across, -(-size[0] // cell), -(-size[1] // cell), True)
+        windows = windows_of(down, across, -(-size[0] // cell[0]), -(-size[1] // cell[1]), True)
 
         inputs = sizes.channels * sizes.kernel[0] * sizes.kernel[1]
         weight = self._positions(sizes.outputs, inputs + sizes.extras)
-        split = weight[:, :inputs].reshape(-1, sizes.channels, taps[0], cell, taps[1], cell)
+        split = weight[:, :inputs].reshape(-1, sizes.channels, taps[0], cell[0], taps[1], cell[1])
         by_tap = split.transpose(2, 4, 3, 5, 1, 0).reshape(windows.tap_count, -1, sizes.outputs)
         transposed = _padded(by_tap.transpose(0, 2, 1), LANES)
         by_tap = _padded(by_tap, CHANNELS_AT_ONCE)
@@ -189,21 +191,23 @@ def _size_after(sizes: Sizes, size: tuple[int, ...]) -> tuple[int, ...]:
     return tuple((n - k) // s + 1 for n, k, s in zip(size, sizes.kernel, sizes.stride, strict=True))
 
 
-def _cell_for(first: Sizes) -> int:
-    """The side of the squares of pixels that the first layer can take as its places.
+def _cell_for(first: Sizes) -> tuple[int, int]:
+    """The height and width of the patches of pixels that the first layer can take as its places.
 
-    If the stride divides the kernel, such a square is one place with more channels. That makes for
-    a few long products, in place of many that are too short to be quick.
+    If its sides divide the kernel and the stride, a patch is one place with more channels. That
+    makes for a few long products, in place of many that are too short to be quick.
     """
-    side = first.stride[0]
-    divides = first.stride[1] == side and not any(length % side for length in first.kernel)
-    return side if divides and first.channels * side**2 <= WIDEST_CELL else 1
+    sides = zip(first.kernel, first.stride, LARGEST_CELL, strict=True)
+    height, width = (math.gcd(*lengths) for lengths in sides)
+    return height, width
 
 
-def _cells(size: tuple[int, ...], side: int, channels: int) -> Array:
+def _cells(size: tuple[int, ...], cell: tuple[int, int], channels: int) -> Array:
+    """For each pixel, its patch, and the first of its columns there."""
     y, x = np.indices(size).reshape(2, -1)
-    places = y // side * -(-size[1] // side) + x // side
-    return np.stack([places, (y % side * side + x % side) * channels], 1).astype(np.int32)
+    places = y // cell[0] * -(-size[1] // cell[1]) + x // cell[1]
+    columns = (y % cell[0] * cell[1] + x % cell[1]) * channels
+    return np.stack([places, columns], 1).astype(np.int32)
 
 
 def _padded(by_tap: Array, multiple: int) -> Array:

@@ -168,7 +168,7 @@ def _panels(flat: Array, start: int, taps: int, depth: int, width: int) -> tuple
 def _gather_cells(
     plan: Plan, inputs: Inputs, first: int, starts: Array, places: Array, floats: Array, mark: Array
 ) -> None:
-    """Makes the first table, whose places are squares of pixels. `places` has room to work in."""
+    """Makes the first table, whose places are patches of pixels. `places` has room to work in."""
     sites, channels, depth = inputs.sites, inputs.rows.shape[1], plan.layers[0, DEPTH]
     first_pixel, end_pixel = sites.starts[first], sites.starts[first + len(starts) - 1]
     pixels, values = sites.places[first_pixel:end_pixel], inputs.rows[first_pixel:]
