@@ -43,7 +43,8 @@ def source_key(module: Path, root: Path = Path(__file__).parents[2]) -> str:
             path = root.joinpath(*package.split("."))
             places = [path, *(path / name for name in names.split(", "))]
             found = (place.with_suffix(".py") for place in places)
-            files += [other for other in found if other not in files and other.is_file()]
+            if not package.startswith("pong_pg.settings"):  # no kernel reads a setting or a recipe
+                files += [other for other in found if other not in files and other.is_file()]
     return digest.hexdigest()[:16]
 
 

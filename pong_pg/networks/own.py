@@ -1,5 +1,6 @@
 """A user's own network, which is tried properly before a run begins."""
 
+import copy
 import inspect
 from typing import Any
 
@@ -34,6 +35,7 @@ class UserNetwork(ScreenNetwork):
     def __init__(self, spaces: Spaces, reference: str) -> None:
         super().__init__(spaces)
         self.prefers_gpu = spaces.pixels
+        self.reference = reference
         self.code = UserCode(reference)
         try:
             with self.code.running():
@@ -61,12 +63,22 @@ class UserNetwork(ScreenNetwork):
             return self.module(*inputs)
 
     def try_out(self) -> list[str]:
+        if any(not parameter.is_cpu for parameter in self.parameters()):
+            return copy.deepcopy(self).cpu().try_out()
         with torch.random.fork_rng(devices=[]), torch.no_grad(), _DivisionWatch() as watch:
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             observations = torch.rand(TRIAL_SAMPLES, *self.spaces.observation_shape)
             past_actions = torch.randint(self.spaces.actions, (TRIAL_SAMPLES, RECENT_ACTIONS))
             features = self._try(observations, past_actions)
             self._check_rows(observations, past_actions, features)
+            loaded = UserNetwork(self.spaces, self.reference)
+            loaded.load_state_dict(self.state_dict())
+            if not _close(loaded.from_observations(observations, past_actions), features):
+                raise InputError(
+                    f"{self.code.name} would not be the same after saving and loading. Keep its "
+                    "layers in an nn.ModuleList, not a list, and its other random tensors in an "
+                    "nn.Parameter or with register_buffer."
+                )
 
         name, notes = self.code.name, []
         if watch.divided_by_255 and self.spaces.pixels:

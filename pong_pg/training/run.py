@@ -168,6 +168,9 @@ def _run(
                 engine = trainer.collector.envs.engine
                 if new_budget and config.steps + config.num_envs * config.rollout_steps <= done:
                     raise InputError(f"--steps is the new total, and this run has taken {done:,}.")
+                if not done:  # A run that has been training is not refused afterwards.
+                    for note in trainer.policy.trunk.try_out():
+                        log.warning("Note: %s", note)
                 config = start(config, folder)
                 what = f"{_short(config.algo)} on {config.env} ({engine} engine)"
                 log.info("Training %s in %s", what, folder.path)

@@ -1,7 +1,6 @@
 """Builds a Trainer from a Config. Each part is handed only the group of settings that it uses."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,8 +28,6 @@ from pong_pg.training.init import carry_over
 from pong_pg.training.trainer import Budget, Scoreboard, Trainer
 from pong_pg.usercode.loading import read_options
 from pong_pg.usercode.references import is_reference
-
-log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -72,8 +69,6 @@ def _make_policy(config: Config, envs: Envs) -> Policy:
     policy = Policy(spaces, config.network, config.critic)
     if policy.blank_input().nbytes * envs.num_envs * config.rollout_steps > MAX_ROLLOUT_BYTES:
         raise InputError("a rollout is over the memory limit. Lower --num-envs or --rollout-steps.")
-    for note in policy.trunk.try_out():
-        log.warning("Note: %s", note)
     if config.init:
         carry_over(config.init, policy)
     policy.to(_device(config.device, policy.trunk.prefers_gpu))

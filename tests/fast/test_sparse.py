@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from pong_pg import accelerate
 from pong_pg.fast.sparse import maps
 from pong_pg.fast.sparse.maps import Maps
-from pong_pg.fast.sparse.tensor import made_dense, sparse_tensor
+from pong_pg.fast.sparse.rules import sparse_tensor
+from pong_pg.fast.sparse.tensor import made_dense
 from pong_pg.fast.threads import ThreadPool
 
 POOL = ThreadPool(2)

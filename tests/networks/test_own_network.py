@@ -55,6 +55,11 @@ def test_a_likely_slip_gets_a_note(options, said, caplog):
     assert said in caplog.text
 
 
+def test_a_layer_that_would_not_be_saved_is_refused():
+    with pytest.raises(pong_pg.InputError, match="ModuleList"):
+        train(f"self.norm[0]({USUAL})", norm="[nn.Linear(6, 6)]")
+
+
 def test_a_network_for_two_screens_trains_on_the_twin_with_no_note(caplog):
     assert train().summary["compiled"]
     assert "Note" not in caplog.text

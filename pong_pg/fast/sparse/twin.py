@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pong_pg.fast.sparse.maps import Maps
-from pong_pg.fast.sparse.tensor import SparseTensor, made_dense, sparse_tensor
+from pong_pg.fast.sparse.rules import sparse_tensor
+from pong_pg.fast.sparse.tensor import SparseTensor, made_dense
 from pong_pg.fast.threads import ThreadPool
 from pong_pg.networks.network import RECENT_ACTIONS, ScreenNetwork, holds_spans
 from pong_pg.support.torchstate import has_hooks, is_transformed
