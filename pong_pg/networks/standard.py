@@ -19,7 +19,7 @@ from pong_pg.networks.network import (
 class SmallCnn(ScreenNetwork):
     """Two convolutions and two dense layers. Every weight is learned, and none knows of Pong."""
 
-    features = 64
+    features = 96
     uses_past_actions = True
     prefers_gpu = False  # its compiled twin is the quicker
 
