@@ -90,11 +90,12 @@ CORRELATION: Values = dict(
 )
 CNN: Values = dict(
     network="cnn", sticky=0.25, actions="all", frame_stack=3,
-    optimiser="muon", critic_lr=4e-3, gae_lambda=0.9, value_weight=4.0,
+    optimiser="muon", critic_lr=4e-3, gae_lambda=0.9, value_weight=4.0, weight_decay=0.02,
 )
 # A longer wait before each game spreads the envs over a rally, so a short rollout sees all of it.
 QUICK_CNN: Values = CNN | dict(
     sticky=0.0, actions="three", frame_stack=2, noop_max=120, value_weight=2.0,
+    weight_decay=0.0,
 )
 COURSE: Values = dict(
     network="course", sticky=0.0, actions="two", frame_stack=2, course_timing=True,
@@ -169,33 +170,35 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=5e-3, entropy=0.03, discount=0.97, network="correlation-wide",
     ),
 
-    # Pong with any ordinary convolutional network.
+    # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
+    # the point that it wins, since such a critic is slow to predict one that it has not seen.
+    # PPO's default row and the quick rows were measured. The others are scaled from those.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=24_000_000, num_envs=2048, rollout_steps=8, minibatch_size=2048, epochs=1,
-        lr=3e-3, entropy=0.015, discount=0.99,
+        steps=21_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.012, discount=0.992,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
         steps=1_400_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
     ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
-        steps=80_000_000, num_envs=2048, rollout_steps=16, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.015, discount=0.99,
+        steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=8192, epochs=1,
+        lr=3e-3, entropy=0.012, discount=0.993,
     ),
     ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
-        steps=24_000_000, num_envs=512, rollout_steps=8, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.015, discount=0.99,
+        steps=21_000_000, num_envs=256, rollout_steps=32, minibatch_size=8192, epochs=1,
+        lr=3e-3, entropy=0.012, discount=0.99,
     ),
     ("pong", "cnn", "vpg", "quick"): QUICK_CNN | VPG | dict(
         steps=4_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
     ("pong", "cnn", "vpg", "best"): CNN | VPG | dict(
-        steps=80_000_000, num_envs=1024, rollout_steps=8, minibatch_size=8192, epochs=1,
-        lr=3e-3, entropy=0.015, discount=0.99,
+        steps=63_000_000, num_envs=256, rollout_steps=32, minibatch_size=8192, epochs=1,
+        lr=3e-3, entropy=0.012, discount=0.99,
     ),
     ("pong", "cnn", "trpo", "default"): CNN | TRPO | dict(
-        steps=12_000_000, num_envs=512, rollout_steps=8, minibatch_size=2048, epochs=1,
+        steps=12_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "trpo", "quick"): QUICK_CNN | TRPO | dict(
@@ -203,7 +206,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=4e-3, entropy=0.03, discount=0.98, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "trpo", "best"): CNN | TRPO | dict(
-        steps=40_000_000, num_envs=1024, rollout_steps=8, minibatch_size=4096, epochs=1,
+        steps=36_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "reinforce", "default"): CNN | REINFORCE | dict(
@@ -215,7 +218,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=4e-3, entropy=0.03, discount=0.97,
     ),
     ("pong", "cnn", "reinforce", "best"): CNN | REINFORCE | dict(
-        steps=80_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        steps=90_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.97,
     ),
 
