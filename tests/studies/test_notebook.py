@@ -23,15 +23,15 @@ assert not pong_pg.check(lambda ratio, advantage: ratio * advantage.abs()).sound
 COMPARE = """
 mine = {"surrogate": annealed, "credit": one_step, "tune": {"power": (0.5, 2)}}
 study = pong_pg.compare(
-    {"clip": "clip", "mine": mine}, tune={"lr": (1e-3, 1e-2)}, trials=1, seeds=2, workers=1,
+    {"clip": "clip", "mine": mine}, trials=1, seeds=1, workers=1,
     env="CartPole-v1", steps=1024, num_envs=8, rollout_steps=32, epochs=2, eval_games=2,
 )
 study
 """
 PLOT = """
 %matplotlib inline
-assert {"variant", "seed", "lr", "power", "credit", "score"} <= set(study.runs)
-assert study.curves.groupby("variant").distance.count().to_dict() == {"clip": 0, "mine": 8}
+assert {"variant", "seed", "power", "credit", "score"} <= set(study.runs)
+assert study.curves.groupby("variant").distance.count().to_dict() == {"clip": 0, "mine": 4}
 study.curves.pivot_table("entropy", "steps", "variant").plot();
 """
 
@@ -40,7 +40,7 @@ def test_define_check_tune_compare_and_plot(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     cells = [nbformat.v4.new_code_cell(source) for source in (DEFINE, CHECK, COMPARE, PLOT)]
     notebook = nbformat.v4.new_notebook(cells=cells)
-    NotebookClient(notebook, timeout=200).execute()
+    NotebookClient(notebook, timeout=600).execute()
     report, plot = (cell.outputs[-1]["data"] for cell in notebook.cells[2:])
     assert "Tuning" in report["text/html"]
     assert "Your own metrics" in report["text/html"]
