@@ -34,7 +34,8 @@ In `A | B | dict(...)`, a value on the right replaces one on the left. Every row
 num_envs, rollout_steps, minibatch_size, epochs, lr, entropy and discount. One update learns from
 num_envs x rollout_steps samples. PPO splits them into minibatches, and passes over them `epochs`
 times. The other algorithms move the policy once, on all of them, and use minibatches only to fit a
-separate critic. TRPO has max_kl in place of lr.
+separate critic. TRPO has max_kl in place of lr. A named --surrogate, such as clip-sum, changes
+some of these values: see the end of this file.
 """
 
 from typing import Any
@@ -174,7 +175,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
     # PPO's default row and the quick rows were measured. The others are scaled from those.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=21_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        steps=15_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
@@ -182,11 +183,11 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
     ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
-        steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=8192, epochs=1,
+        steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.993,
     ),
     ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
-        steps=21_000_000, num_envs=256, rollout_steps=32, minibatch_size=8192, epochs=1,
+        steps=21_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.99,
     ),
     ("pong", "cnn", "vpg", "quick"): QUICK_CNN | VPG | dict(
@@ -194,11 +195,11 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
     ("pong", "cnn", "vpg", "best"): CNN | VPG | dict(
-        steps=63_000_000, num_envs=256, rollout_steps=32, minibatch_size=8192, epochs=1,
+        steps=63_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.99,
     ),
     ("pong", "cnn", "trpo", "default"): CNN | TRPO | dict(
-        steps=12_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        steps=12_000_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "trpo", "quick"): QUICK_CNN | TRPO | dict(
@@ -206,7 +207,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=4e-3, entropy=0.03, discount=0.98, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "trpo", "best"): CNN | TRPO | dict(
-        steps=36_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        steps=36_000_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "reinforce", "default"): CNN | REINFORCE | dict(
