@@ -14,7 +14,7 @@ from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
 from pong_pg.rollouts.rollout import Batch
 from pong_pg.training.config import Config
-from pong_pg.training.setup import make_surrogate
+from pong_pg.training.trainer import make_surrogate
 
 STEPS, GAMES, CLIP, ENTROPY = 64, 4, 0.2, 0.01
 

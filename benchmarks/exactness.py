@@ -14,8 +14,7 @@ import numpy as np
 
 from benchmarks.sweep import placings, sweep
 from pong_pg.fast.engine import console, display
-from pong_pg.fast.engine.check import BALL_X, GAME_RAM
-from pong_pg.fast.engine.consoles import FastConsoles
+from pong_pg.fast.engine.consoles import BALL_X, GAME_RAM, FastConsoles
 from pong_pg.games.consoles import IDLE, open_ale, push_screen
 from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.pong import Pong

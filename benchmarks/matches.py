@@ -12,7 +12,7 @@ import torch
 from benchmarks.common import header, row
 from pong_pg.fast.engine import display
 from pong_pg.fast.engine.court import CENTRED_ROW, OHMS_IN_A_ROW
-from pong_pg.games.episode import EpisodeId
+from pong_pg.games.game import EpisodeId
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.match import LEVELS, AgentPlayer, Handicap, Match
 from pong_pg.playing.policy_file import SavedPolicy, open_policy

@@ -15,7 +15,7 @@ def main() -> None:
     start = time.perf_counter()
     from benchmarks.common import header, row
     from pong_pg.training.config import Config
-    from pong_pg.training.setup import open_trainer
+    from pong_pg.training.trainer import open_trainer
 
     imported = time.perf_counter()
     spent: dict[str, float] = defaultdict(float)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ale_py import ALEInterface
 
-from pong_pg.fast.engine.check import BALL_X, BothEngines
+from pong_pg.fast.engine.consoles import BALL_X, BothEngines
 from pong_pg.fast.engine.display import BALL_Y, SMOOTHED_READINGS
 from pong_pg.games.consoles import NOOP
 

@@ -83,7 +83,7 @@ def test_settings_are_merged_without_torch_numpy_or_gymnasium():
 
 
 def test_the_envs_do_without_torch():
-    code = "import sys, pong_pg.games.episode, pong_pg.course.envs\n"
+    code = "import sys, pong_pg.games.game, pong_pg.course.envs\n"
     run("-c", code + "pong_pg.make_vec(1, engine='ale'); assert 'torch' not in sys.modules")
 
 

@@ -21,8 +21,7 @@ from pong_pg.maths.objectives import limits_the_ratio
 from pong_pg.maths.schedules import Progress
 from pong_pg.networks.policy import Behaviour, Policy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
-from pong_pg.rollouts.credit import Credit
-from pong_pg.rollouts.rollout import Batch, Rollout
+from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.settings.declared import Optimisation, RolloutOptions
 
 

@@ -17,8 +17,7 @@ from torch import Tensor
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.networks.policy import Policy
-from pong_pg.rollouts.credit import Credit
-from pong_pg.rollouts.rollout import Batch, Rollout
+from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.support.errors import RunError
 
 Metrics = dict[str, Any]

@@ -17,8 +17,7 @@ from pong_pg.maths.schedules import Progress, scheduled
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.networks.policy import Policy
 from pong_pg.recipes import NAMED_SURROGATES
-from pong_pg.rollouts.credit import note_own_value
-from pong_pg.rollouts.rollout import Batch
+from pong_pg.rollouts.rollout import Batch, note_own_value
 from pong_pg.settings.declared import SurrogateOptions
 from pong_pg.settings.values import Settings
 from pong_pg.support.errors import InputError, RunError, first_line, unknown

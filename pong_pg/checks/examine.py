@@ -35,7 +35,7 @@ from pong_pg.course.notebook import LEFT, RIGHT
 from pong_pg.course.student import StudentSurrogate
 from pong_pg.maths.advantages import CREDIT_INPUTS
 from pong_pg.maths.objectives import INPUTS
-from pong_pg.rollouts.credit import NAMES
+from pong_pg.rollouts.rollout import NAMES
 from pong_pg.support import heartbeat
 from pong_pg.support.errors import InputError, MachineError, RunError
 from pong_pg.support.torchstate import one_thread, plain_torch

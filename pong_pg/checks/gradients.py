@@ -21,11 +21,10 @@ from pong_pg.course.student import StudentSurrogate, has_course_signature
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
 from pong_pg.recipes import NAMED_SURROGATES
-from pong_pg.rollouts.credit import Credit
-from pong_pg.rollouts.rollout import Batch, Rollout
+from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.support.errors import RunError, first_line
 from pong_pg.training.config import Config
-from pong_pg.training.setup import make_surrogate
+from pong_pg.training.trainer import make_surrogate
 from pong_pg.usercode.loading import Function
 
 STEPS = 100

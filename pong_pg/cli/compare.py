@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pong_pg.cli.flags import Parser, given_settings, user_path
-from pong_pg.cli.streams import only_json
-from pong_pg.support.errors import InputError
+from pong_pg.cli.main import only_json
+from pong_pg.support.errors import InputError, command
 from pong_pg.support.interrupts import Interrupted
-from pong_pg.support.shell import command
 from pong_pg.support.workers import PATIENCE
 
 if TYPE_CHECKING:

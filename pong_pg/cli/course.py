@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pong_pg.cli.flags import Parser, user_path
-from pong_pg.support.errors import InputError
+from pong_pg.support.errors import InputError, command
 from pong_pg.support.files import write_whole
-from pong_pg.support.shell import command
 
 _HEADER = '"""Written by `pong-pg course`: the course\'s module, from pong_pg."""\n\n'
 MODULES = {

@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 from pong_pg.settings.declared import DECLARED_DEFAULTS, FIELDS, SECTIONS
 from pong_pg.settings.merging import find_recipe
 from pong_pg.settings.values import fields_of, flag, read_number
-from pong_pg.support.errors import InputError, unknown
-from pong_pg.support.shell import command
+from pong_pg.support.errors import InputError, command, unknown
 
 _VALUE_NAMES: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}
 

@@ -1,18 +1,62 @@
-"""`pong-pg train|play|compare`, and the turning of errors into messages and exit statuses."""
+"""`pong-pg train|play|compare`: runs a command, and turns errors into messages and exit statuses.
+
+Its output cannot fail, since a closed pipe or a lost terminal is no reason to lose a run.
+"""
 
 import contextlib
 import gc
+import json
 import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
-from pong_pg.cli.streams import Forgiving
 from pong_pg.support.errors import InputError, RunError, unknown
 from pong_pg.support.interrupts import stop_requests
+
+
+class Forgiving:
+    """Wraps a text stream. Once that cannot be written to, the text is thrown away."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        if hasattr(stream, "reconfigure"):  # letters that the console cannot show are escaped
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._try(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try(self._stream.flush)
+
+    def _try(self, method: Any, *arguments: Any) -> None:
+        try:
+            method(*arguments)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
+@contextlib.contextmanager
+def only_json(wanted: bool) -> Iterator[Callable[[Any], None]]:
+    """Give a function that prints a result as JSON, if that is `wanted`, and else does nothing.
+
+    If it is wanted, whatever else is printed, even by a user's code, goes to stderr.
+    """
+    if not wanted:
+        yield lambda result: None
+        return
+    stdout = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):
+        yield lambda result: print(json.dumps(result, allow_nan=False), file=stdout)
+
 
 # The CPU time used so far is, near enough, how long ago this process started.
 STARTED = time.perf_counter() - time.process_time()

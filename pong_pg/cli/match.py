@@ -11,7 +11,7 @@ import numpy as np
 
 from pong_pg.cli.flags import user_path
 from pong_pg.games.atari import ATARI_FPS
-from pong_pg.games.episode import EpisodeId
+from pong_pg.games.game import EpisodeId
 from pong_pg.playing.match import LEVELS, MOST_LETS, AgentPlayer, Handicap, Match
 from pong_pg.playing.panel import Panel, banner, enlarged
 from pong_pg.playing.policy_file import SavedPolicy, open_policy

@@ -10,8 +10,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from pong_pg.cli.flags import Parser, user_path
-from pong_pg.cli.streams import only_json
-from pong_pg.games.episode import EpisodeId
+from pong_pg.cli.main import only_json
+from pong_pg.games.game import EpisodeId
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.video import check_video_path

@@ -8,7 +8,7 @@ from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.main import STARTED
 from pong_pg.recipes import NAMED_SURROGATES, SURROGATE_SETTINGS
 from pong_pg.settings.merging import SPELLED_OUT, surrogate_settings
-from pong_pg.support.shell import command
+from pong_pg.support.errors import command
 from pong_pg.usercode.references import is_reference
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from pong_pg.course.notebook import RIGHT
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import INPUTS
-from pong_pg.networks.course import course_screens
 from pong_pg.networks.network import RECENT_ACTIONS, screens_from_spans
 from pong_pg.networks.policy import Policy
+from pong_pg.networks.pong import course_screens
 from pong_pg.rollouts.rollout import Batch
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError

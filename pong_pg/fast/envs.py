@@ -40,7 +40,7 @@ class Engine(EngineOptions):
 
         assert isinstance(game, Pong)
         if game.is_standard:
-            from pong_pg.fast.engine.standard import StandardConsoles
+            from pong_pg.fast.engine.court import StandardConsoles
 
             painting = StandardConsoles(start, num_envs, workers, game.pools_frames)
             return game.envs_on(painting, num_envs, copy)
@@ -91,11 +91,11 @@ def checked_start() -> np.ndarray | str:
     obstacle = numba_obstacle()
     if obstacle:
         return obstacle
-    from pong_pg.fast.engine import check, console
+    from pong_pg.fast.engine import console, consoles
 
     if not console.is_known_rom(console.pong_rom()):
         return "this is another Pong ROM than the one it was made for"
     ale = open_ale(Pong())
     start = ale.getRAM()
-    difference = check.quick_check(ale)
+    difference = consoles.quick_check(ale)
     return f"it differs from this version of ALE in {difference}" if difference else start

@@ -94,7 +94,8 @@ class Orthogonaliser:
 
     def __init__(self, matrices: Sequence[tuple[int, int, int]], pool: ThreadPool) -> None:
         self.pool = pool
-        chunks, squares, size = [], [], 0
+        chunks: list[tuple[int, ...]] = []
+        squares, size = [], 0
         for start, rows, columns in matrices:
             # A wide matrix is read as its transpose.
             down, across = (columns, 1) if rows >= columns else (1, columns)

@@ -10,8 +10,7 @@ import torch
 
 from pong_pg.fast.compiler import Array, helper, kernel, wide
 from pong_pg.fast.correlation import layers
-from pong_pg.fast.correlation.features import Lookup
-from pong_pg.fast.correlation.layers import BLOCK, Weights
+from pong_pg.fast.correlation.layers import BLOCK, Lookup, Weights
 from pong_pg.fast.correlation.network import CorrelationTwin
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import FastConsoles

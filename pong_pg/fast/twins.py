@@ -146,7 +146,8 @@ def accelerate(module: Module) -> Module:
         raise TypeError(f"accelerate needs a torch.nn.Module, not {type(module).__name__}")
     if isinstance(module, _Accelerated):
         return module
-    return cast(Module, _same_module_as(_accelerated_class(type(module)), module))
+    plain_class: type = type(module)
+    return cast(Module, _same_module_as(_accelerated_class(plain_class), module))
 
 
 def _same_module_as(kind: type, module: nn.Module) -> Any:

@@ -1,18 +1,21 @@
 """What the rest of the package may ask about a game, so that it never asks which one this is.
 
 A `Game` makes two kinds of environment. `Envs` are ours, step side by side, and are for training. A
-stock env is a single one, just as Gymnasium ships it, and is for scores and videos.
+stock env is a single one, just as Gymnasium ships it. An `Episode` plays that, one decision at a
+time, for scores and videos.
 """
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from pong_pg.settings.declared import Task
+from pong_pg.support.errors import InputError, first_line
 
 StockEnv = gymnasium.Env[Any, Any]
 
@@ -178,3 +181,89 @@ class Game(Task):
     def obstacle_to_fast_engine(self) -> str | None:
         """Why the fast engine cannot play it, or None if it can."""
         return "it runs Pong only"
+
+
+log = logging.getLogger(__name__)
+# An Atari game is ended after this long without a reward, as when a greedy agent never serves.
+STALLED_FRAMES = 5 * 60 * 60
+_NOT_FOR_TRAINING = 0x5C09E  # this keeps these episodes' seeds apart from every training run's
+
+
+class EpisodeId(NamedTuple):
+    """Episode `number` of the series that `seed` names."""
+
+    seed: int
+    number: int
+    sticky: float = 0.0
+
+    def rng(self, stream: int) -> np.random.Generator:
+        """One of this episode's independent generators. Stream 0 is for the env itself."""
+        return np.random.default_rng([_NOT_FOR_TRAINING, self.seed, self.number, stream])
+
+
+class Episode:
+    """One episode that is being played.
+
+    With a `render_mode` of "rgb_array", each step leaves its `pictures`. "human" opens a window.
+    """
+
+    def __init__(self, game: Game, which: EpisodeId, render_mode: str | None = None) -> None:
+        opening = game.open(which.rng(0), which.sticky, render_mode)
+        self.game = game
+        self.env = opening.env
+        self.viewer = opening.viewer
+        self.fps = opening.fps
+        self.score = opening.score
+        self.over = False
+        self._observation = opening.observation
+        self._keeps_pictures = render_mode == "rgb_array"
+        self._idle_frames = 0.0
+        self._frames_in_a_step = 60 / self.fps
+        self.viewer.see(self._observation)
+
+    def step(self, action: Any) -> None:
+        """Step the stock env until the policy has to decide again, or the episode is over."""
+        self.pictures: list[np.ndarray] = []
+        while not self.over:
+            self._draw()
+            outcome = self.env.step(self.viewer.stock_action(action))
+            self._observation, reward, terminated, truncated, _ = outcome
+            self.score += float(reward)
+            self.over = bool(terminated or truncated) or self._has_stalled(float(reward))
+            if self.viewer.see(self._observation) and not self.over:
+                return
+        self._draw()
+
+    def _has_stalled(self, reward: float) -> bool:
+        self._idle_frames = 0 if reward else self._idle_frames + self._frames_in_a_step
+        stalled = self.game.emulated and self._idle_frames >= STALLED_FRAMES
+        if stalled:
+            log.warning("A game had no reward for five minutes of play, and was ended there.")
+        return stalled
+
+    def _draw(self) -> None:
+        if not self._keeps_pictures:
+            return
+        try:
+            self.pictures.append(self.game.picture(self.env, self._observation))
+        except Exception as error:
+            raise InputError(f"the environment cannot draw itself. {first_line(error)}") from error
+        if self.pictures[-1].ndim != 3:
+            raise InputError("the environment draws no pictures.")
+
+
+class Episodes:
+    """One worker's share of some episodes, which step together."""
+
+    def __init__(self, game: Game, ids: Sequence[EpisodeId]) -> None:
+        self.episodes = [Episode(game, which) for which in ids]
+
+    def step(self, actions: Sequence[Any] = ()) -> list[tuple[np.ndarray, float, bool]]:
+        """Take the actions, if any. Gives each episode's observation, score, and if it is over."""
+        for episode, action in zip(self.episodes, actions, strict=False):
+            episode.step(action)
+        return [(one.viewer.observation, one.score, one.over) for one in self.episodes]
+
+    def close(self) -> None:
+        for episode in self.episodes:
+            episode.env.close()

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from pong_pg.maths.distributions import Categorical, Distribution, Gaussian
 from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
-from pong_pg.networks.course import BinaryCourseNetwork, CourseNetwork
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces, orthogonal
 from pong_pg.networks.own import UserNetwork
-from pong_pg.networks.pong import PongNetwork, TinyPongNetwork
+from pong_pg.networks.pong import BinaryCourseNetwork, CourseNetwork, PongNetwork, TinyPongNetwork
 from pong_pg.networks.standard import MlpNetwork, NatureNetwork, SmallCnn, TinyMlpNetwork
 from pong_pg.support.errors import unknown
 from pong_pg.support.heartbeat import beat

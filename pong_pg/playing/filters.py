@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure, SubFigure
 from torch import Tensor, nn
 
-from pong_pg.games.episode import Episode, EpisodeId
+from pong_pg.games.game import Episode, EpisodeId
 from pong_pg.networks.network import ScreenNetwork
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.policy_file import SavedPolicy
@@ -51,7 +51,7 @@ def draw_filters(saved: SavedPolicy, start: SavedPolicy | None, path: Path, seed
         heights.append(0.6 + 0.8 * math.ceil(min(layer.out_channels, MOST_CHANNELS) / COLUMNS))
 
     figure = Figure(figsize=(13, sum(heights)), layout="constrained")
-    panels = iter(figure.subfigures(len(heights), 1, height_ratios=heights))
+    panels = iter(figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights).flat)
     for when, weights in filters.items():
         _draw_weights(next(panels), weights, when)
     _draw_screens(next(panels), decision.observation)
@@ -69,7 +69,8 @@ def _no_filters(saved: SavedPolicy) -> InputError:
 
 
 def _decision_in_play(saved: SavedPolicy, which: EpisodeId) -> Decision:
-    episode, actor, decisions = Episode(saved.game, which), saved.actor([which.rng(1)]), []
+    episode, actor = Episode(saved.game, which), saved.actor([which.rng(1)])
+    decisions: list[Decision] = []
     with contextlib.closing(episode.env):
         while not episode.over and len(decisions) < STEPS_TO_CHOOSE_FROM.stop:
             decisions.append(Decision(saved, actor, episode.viewer.observation))
@@ -78,7 +79,8 @@ def _decision_in_play(saved: SavedPolicy, which: EpisodeId) -> Decision:
     def busy_columns(decision: Decision) -> int:
         """Most of them where the ball shows on every screen, clear of the paddles."""
         screens = decision.observation
-        return np.count_nonzero((screens != np.median(screens, axis=-1, keepdims=True)).any(axis=1))
+        lit = screens != np.median(screens, axis=-1, keepdims=True)
+        return int(lit.any(axis=1).sum())
 
     return max(decisions[STEPS_TO_CHOOSE_FROM.start :] or decisions, key=busy_columns)
 

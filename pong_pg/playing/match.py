@@ -10,7 +10,7 @@ import numpy as np
 
 from pong_pg.fast.envs import checked_start
 from pong_pg.games.consoles import NOOP
-from pong_pg.games.episode import EpisodeId
+from pong_pg.games.game import EpisodeId
 from pong_pg.games.rules import Rules
 from pong_pg.playing.agent import Agent
 from pong_pg.playing.policy_file import SavedPolicy

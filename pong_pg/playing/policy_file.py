@@ -25,8 +25,7 @@ from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import NETWORKS, Actor, Policy, Stream
 from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
-from pong_pg.support.errors import InputError
-from pong_pg.support.shell import quoted
+from pong_pg.support.errors import InputError, quoted
 from pong_pg.support.tensorfiles import damaged, foreign_format, load_tensors, save_tensors
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.usercode.objects import reference_to

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pong_pg.games.episode import Episode, EpisodeId
+from pong_pg.games.game import Episode, EpisodeId
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.panel import Panel, banner, enlarged
 from pong_pg.playing.policy_file import SavedPolicy

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pong_pg.fast.envs import Engine
-from pong_pg.games.episode import EpisodeId, Episodes
+from pong_pg.games.game import EpisodeId, Episodes
 from pong_pg.networks.policy import Behaviour
 from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.rollouts.collector import Collector, CompiledCollector

@@ -1,12 +1,25 @@
-"""Experience: as it was played, and as the samples that an update learns from."""
+"""Experience as it was played, and how it becomes the samples that an update learns from.
 
+`Credit` turns a `Rollout` into a `Batch`, by giving each action its advantage. That says how much
+better than expected the action turned out.
+"""
+
+import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from types import FunctionType
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS, gae, normalise, returns_from_start
+from pong_pg.maths.distributions import Distribution
+from pong_pg.settings.declared import CreditOptions
+from pong_pg.support.errors import InputError, RunError
+from pong_pg.usercode.loading import Function
 
 
 class Rollout(NamedTuple):
@@ -69,3 +82,108 @@ class Batch(NamedTuple):
                 # The parts are equal, since a few left-over samples would make a noisy step.
                 yield from map(self.take, order.tensor_split(math.ceil(count / size)))
             after_epoch()
+
+
+log = logging.getLogger(__name__)
+NAMES = ("gae", "future", "from-start", *CREDITS)
+DISCOUNT_NAMES = ("gamma", "discount_rate", "discount_factor")
+LAMBDA_NAMES = ("lam", "lambda_", "lambd", "lmbda", "gae_lam")
+
+
+class Credit(CreditOptions):
+    def batch(self, rollout: Rollout, distribution: type[Distribution]) -> Batch:
+        """The rollout with its advantages, and with steps and envs flattened into one axis."""
+        usual = self.advantages(rollout)
+        advantages = self.estimate(rollout) if self.function else usual
+        table = Batch(
+            inputs=rollout.inputs,
+            actions=rollout.actions,
+            old_logits=rollout.logits.contiguous(),
+            old_log_probs=distribution(rollout.logits).log_prob(rollout.actions),
+            advantages=normalise(advantages, self.normaliser),
+            returns=usual + rollout.values,
+            rewards=rollout.game_rewards,
+        )
+        return Batch(*(column.flatten(0, 1) for column in table))
+
+    def advantages(self, rollout: Rollout) -> Tensor:
+        """The advantages (T, N) by gae, future or from-start.
+
+        If --credit names any other function, these are GAE's, and only the critic learns from them.
+        """
+        rewards, values, truncated = rollout.rewards, rollout.values, rollout.truncated
+        ends = self._ends(rollout)
+        if self.credit == "from-start":
+            return returns_from_start(rewards, ends | truncated, self.discount)
+        # With a lambda of 1, GAE is just the future return minus the critic's value.
+        lam = 1.0 if self.credit == "future" else self.gae_lambda
+        return gae(rewards, values, rollout.next_values, ends, truncated, self.discount, lam)
+
+    @cached_property
+    def function(self) -> Function | None:
+        """The function that --credit names, unless `advantages` already covers that name."""
+        if self.credit in NAMES and self.credit not in CREDITS:
+            return None
+        return Function(self.credit, CREDITS, self.credit_options, "--credit-options")
+
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout) -> Tensor:
+        """Call `function` with the inputs that it asks for, and return its advantages (T, N)."""
+        assert self.function
+        ends, rewards = self._ends(rollout), rollout.rewards
+        available = {
+            "rewards": rewards.clone(),  # it gets copies, so that it may change them in place
+            "values": rollout.values.clone(),
+            "next_values": rollout.next_values.clone(),
+            "continues": (~(ends | rollout.truncated)).float(),
+            "truncated": (rollout.truncated & ~ends).float(),
+            "discount": self.discount,
+            "gae_lambda": self.gae_lambda,
+        }
+        with self.function.running():
+            inputs = {name: available[name] for name in self.function.inputs(CREDIT_INPUTS)}
+            result = self.function.bound(**inputs)
+            if isinstance(result, np.ndarray):
+                result = result.copy()  # torch refuses an array that was reversed with [::-1]
+            advantages = torch.as_tensor(result).to(rewards)
+        if advantages.shape != rewards.shape:
+            shapes = f"{tuple(rewards.shape)}, not {tuple(advantages.shape)}"
+            raise RunError(f"{self.function.name} must return advantages (T, N): {shapes}.")
+        return advantages
+
+    def try_out(self, steps: int, num_envs: int, device: torch.device) -> None:
+        """Call `function` on a made-up rollout, so that a mistake shows before any work."""
+        assert self.function
+        ones = torch.ones(steps, num_envs, device=device)
+        never = ones < 0
+        try:
+            self.estimate(Rollout(ones, ones, ones, ones, ones, never, never, never, ones, ones))
+        except RunError as error:
+            raise InputError(str(error)) from error
+        note_own_value(self.function, "discount", "--discount", DISCOUNT_NAMES)
+        note_own_value(self.function, "gae_lambda", "--gae-lambda", LAMBDA_NAMES)
+
+    def _ends(self, rollout: Rollout) -> Tensor:
+        """Where credit stops for good: later rewards owe nothing to earlier actions."""
+        return rollout.terminated | rollout.points if self.cut_at_points else rollout.terminated
+
+
+def note_own_value(function: Function, ours: str, flag: str, other_names: Collection[str]) -> None:
+    """Warn if a function has its own number, such as gamma, where it could ask for `ours`."""
+    if ours in function.parameters:
+        return
+    names = list(function.parameters)
+    body = function.bound.func
+    if isinstance(body, FunctionType):
+        names += body.__code__.co_varnames
+        names += [name for name in body.__code__.co_names if name in body.__globals__]
+    theirs = [name for name in names if name.lower() in other_names]
+    if theirs and theirs[0] not in function.bound.keywords:
+        log.warning(
+            "Note: %s has its own %s, so %s does not reach it. If it should, use a parameter "
+            "named %s instead.",
+            function.name,
+            theirs[0],
+            flag,
+            ours,
+        )

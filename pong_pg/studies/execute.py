@@ -33,7 +33,7 @@ from pong_pg.support.workers import WorkerError, WorkerPool
 from pong_pg.training.code import kept_env, uses_own_code
 from pong_pg.training.config import Config
 from pong_pg.training.run import resume, start
-from pong_pg.training.setup import open_trainer
+from pong_pg.training.trainer import open_trainer
 
 ATTEMPTS = 2
 CONNECT_SECONDS, STOP_SECONDS = 10, 30

@@ -30,8 +30,7 @@ from pong_pg.studies.study import (
 )
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import anchored, code_references, identified
-from pong_pg.training.config import Config, overlay
-from pong_pg.training.conflicts import refuse_large_batches
+from pong_pg.training.config import Config, overlay, refuse_large_batches
 from pong_pg.usercode.copies import is_copy
 from pong_pg.usercode.references import is_reference, is_whole, parameters_of, source_of
 

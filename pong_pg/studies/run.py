@@ -33,9 +33,8 @@ from pong_pg.studies.study import (
     with_values,
 )
 from pong_pg.studies.tuning import Search, next_round
-from pong_pg.support.errors import InputError, MachineError, RunError, require_extra
+from pong_pg.support.errors import InputError, MachineError, RunError, command, require_extra
 from pong_pg.support.files import locked, visible_files
-from pong_pg.support.shell import command
 from pong_pg.support.workers import WorkerPool, available_cores
 from pong_pg.training.code import keep_code, uses_own_code
 from pong_pg.training.folder import new_folder

@@ -1,10 +1,15 @@
-"""The errors that are meant for users, whose messages name the cause and the fix."""
+"""What we tell users: errors that name the cause and the fix, and commands for them to paste."""
 
 import contextlib
 import logging
+import os
+import re
+import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -52,3 +57,26 @@ def optional(what: str) -> Iterator[None]:
 def require_extra(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
         raise InputError(f'{purpose} needs an extra. In a checkout: pip install ".[{extra}]"')
+
+
+SCRIPTS = ("train.py", "play.py", "compare.py")
+
+
+def command(verb: str, *arguments: object) -> str:
+    """`python train.py ...` if this program was started like that, and else `pong-pg train ...`."""
+    program = Path(sys.argv[0])
+    if program.name in SCRIPTS and f"{verb}.py" in SCRIPTS:
+        words = ["python", str(program.with_name(f"{verb}.py"))]
+    else:
+        words = ["pong-pg", verb]
+    words += [str(argument) for argument in arguments]
+    return " ".join(quoted(word) for word in words)
+
+
+def quoted(word: str) -> str:
+    """The word in a form that the shell passes on as text, and never runs."""
+    if os.name != "nt":
+        return shlex.quote(word)
+    # Inside double quotes, cmd and PowerShell still expand these, and they have no common escape.
+    plain = re.sub(r'["%!$`]', "?", word)
+    return plain if re.fullmatch(r"[\w./\\:=-]+", plain) else f'"{plain}"'

@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter
 
 from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
 from pong_pg.fast.envs import Engine
-from pong_pg.games.episode import EpisodeId
+from pong_pg.games.game import EpisodeId
 from pong_pg.games.rules import STANDARD_STICKY
 from pong_pg.playing.policy_file import SavedPolicy, load_policy
 from pong_pg.playing.recording import record, record_side_by_side

@@ -16,20 +16,29 @@ from typing import Any
 
 from pong_pg.playing.policy_file import SavedPolicy, pack_policy, save_policy
 from pong_pg.settings.values import flag
-from pong_pg.support.errors import Diverged, InputError, first_line, require_extra
+from pong_pg.support.errors import Diverged, InputError, command, first_line, require_extra
 from pong_pg.support.files import LOCK_NAME, locked, visible_files, writing
 from pong_pg.support.interrupts import Interrupted, stop_requests
-from pong_pg.support.shell import command
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.support.workers import WorkerError
 from pong_pg.training.code import anchored, identified, keep_code, kept_env
-from pong_pg.training.config import Config, describe_recipe, overlay, read_settings
-from pong_pg.training.conflicts import refuse_large_batches
-from pong_pg.training.folder import RunFolder, load_checkpoint, new_folder, save_checkpoint
-from pong_pg.training.history import History, TensorBoardLog
+from pong_pg.training.config import (
+    Config,
+    describe_recipe,
+    overlay,
+    read_settings,
+    refuse_large_batches,
+)
+from pong_pg.training.folder import (
+    History,
+    RunFolder,
+    TensorBoardLog,
+    load_checkpoint,
+    new_folder,
+    save_checkpoint,
+)
 from pong_pg.training.init import describe_start
-from pong_pg.training.setup import open_trainer
-from pong_pg.training.trainer import Row, Trainer
+from pong_pg.training.trainer import Row, Trainer, open_trainer
 
 log = logging.getLogger(__name__)
 OnUpdate = Callable[[dict[str, Any], int], None]

@@ -12,7 +12,7 @@ from pong_pg.games.vector import GymEnvs
 from pong_pg.maths.distributions import Gaussian
 from pong_pg.maths.schedules import Progress
 from pong_pg.training.folder import RunFolder
-from pong_pg.training.setup import assemble, open_trainer
+from pong_pg.training.trainer import assemble, open_trainer
 from tests import probes
 from tests.helpers import ALGORITHMS, NO_CLOSING, TINY, flatten
 

@@ -11,7 +11,7 @@ import pong_pg
 from pong_pg.algorithms.metrics import gradient_noise
 from pong_pg.playing.policy_file import open_policy
 from pong_pg.training.folder import RunFolder
-from pong_pg.training.setup import open_trainer
+from pong_pg.training.trainer import open_trainer
 from tests.helpers import TINY, flatten
 from tests.probes import Probe
 

@@ -9,7 +9,7 @@ import torch
 import pong_pg
 from pong_pg.playing.policy_file import load_policy
 from pong_pg.training.folder import RunFolder
-from pong_pg.training.setup import open_trainer
+from pong_pg.training.trainer import open_trainer
 from tests.helpers import ROOT, TINY, flatten, write
 
 SMALL = TINY | {"env": "CartPole-v1", "curve": False}

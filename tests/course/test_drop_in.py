@@ -13,7 +13,7 @@ import torch
 
 import pong_pg
 from pong_pg import pong_utils
-from pong_pg.networks.course import course_screens
+from pong_pg.networks.pong import course_screens
 from tests.helpers import COURSE_VALUES, ROOT, read_video, write
 
 

@@ -20,7 +20,7 @@ from pong_pg.networks.correlation import CorrelationNetwork
 from pong_pg.networks.network import Spaces, encode_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
-from pong_pg.training.setup import open_trainer
+from pong_pg.training.trainer import open_trainer
 from tests.helpers import ROOT, TINY, Stop, assert_same, flatten, stop_after
 
 EXAMPLE = f"{ROOT}/examples/network.py:SmallConv"

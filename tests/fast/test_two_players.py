@@ -5,7 +5,7 @@ from ale_py.roms import get_rom_path
 
 import pong_pg
 from pong_pg.fast.engine import console, display
-from pong_pg.fast.engine.check import GAME_RAM
+from pong_pg.fast.engine.consoles import GAME_RAM
 from pong_pg.fast.engine.court import LEFT, RIGHT, SIDES, Court
 from pong_pg.fast.envs import checked_start
 from pong_pg.games.screens import pong_screen

@@ -9,10 +9,9 @@ from pong_pg.maths.distributions import Categorical, Gaussian
 from pong_pg.maths.objectives import OBJECTIVES, adapt_kl_weight
 from pong_pg.maths.schedules import Progress, scheduled
 from pong_pg.recipes import NAMED_SURROGATES
-from pong_pg.rollouts.credit import Credit
-from pong_pg.rollouts.rollout import Batch, Rollout
+from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.settings.values import take
-from pong_pg.training.setup import make_surrogate
+from pong_pg.training.trainer import make_surrogate
 from tests.helpers import COURSE_VALUES
 
 

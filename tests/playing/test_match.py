@@ -12,7 +12,7 @@ from PIL import ImageGrab
 
 import pong_pg
 from benchmarks.matches import BEGINNER, Follower, play, untrained
-from pong_pg.games.episode import EpisodeId
+from pong_pg.games.game import EpisodeId
 from pong_pg.playing import match
 from pong_pg.playing.match import LEVELS, Handicap, Match
 from pong_pg.playing.policy_file import open_policy

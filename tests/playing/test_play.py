@@ -12,7 +12,7 @@ import torch
 from ale_py import roms
 
 import pong_pg
-from pong_pg.games.episode import Episode, EpisodeId
+from pong_pg.games.game import Episode, EpisodeId
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import SavedPolicy
@@ -141,7 +141,7 @@ def test_the_callers_torch_mode_changes_nothing(no_curve):
 
 
 def test_a_game_that_is_never_served_ends(monkeypatch, caplog):
-    monkeypatch.setattr("pong_pg.games.episode.STALLED_FRAMES", 400)
+    monkeypatch.setattr("pong_pg.games.game.STALLED_FRAMES", 400)
     episode = Episode(pong_pg.Config(env="ALE/Breakout-v5").game, EpisodeId(0, 0))
     for _ in range(100):
         assert not episode.over

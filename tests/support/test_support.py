@@ -12,7 +12,7 @@ import pytest
 
 import pong_pg
 from pong_pg.fast import compiler
-from pong_pg.support.shell import command
+from pong_pg.support.errors import command
 from pong_pg.support.workers import Worker, WorkerError, WorkerPool
 from pong_pg.usercode.loading import UserCode
 from tests.helpers import ROOT

@@ -12,7 +12,7 @@ import torch
 import pong_pg
 from benchmarks.kills import outcome
 from pong_pg.studies.results import find_runs
-from pong_pg.training.setup import open_trainer
+from pong_pg.training.trainer import open_trainer
 from pong_pg.usercode.loading import UserCode
 from tests.helpers import NO_CLOSING, Stop, stop_after, write
 

@@ -6,9 +6,8 @@ import tests.probes  # noqa: F401
 from pong_pg import Config, RunError
 from pong_pg.algorithms.optimiser import MUON_SCALE, Optimiser
 from pong_pg.rollouts.collector import RewardTransform
-from pong_pg.rollouts.credit import Credit
-from pong_pg.rollouts.rollout import Batch, Rollout
-from pong_pg.training.setup import open_trainer
+from pong_pg.rollouts.rollout import Batch, Credit, Rollout
+from pong_pg.training.trainer import open_trainer
 
 
 def test_no_step_is_lost_or_doubled_and_truncation_keeps_the_last_state():

@@ -16,8 +16,7 @@ from benchmarks.kills import kill_once, outcome, short_run
 from pong_pg.support.files import locked
 from pong_pg.support.workers import Worker
 from pong_pg.training.folder import RunFolder
-from pong_pg.training.setup import open_trainer
-from pong_pg.training.trainer import Budget
+from pong_pg.training.trainer import Budget, open_trainer
 from tests.helpers import ALGORITHMS, NO_CLOSING, ROOT, TINY, Stop, flags, stop_after, wait_until
 
 posix = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")

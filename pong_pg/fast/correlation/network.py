@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from pong_pg.fast.compiler import Array, helper, kernel
 from pong_pg.fast.correlation import layers
-from pong_pg.fast.correlation.features import Lookup, tabulate
 from pong_pg.fast.correlation.layers import (
     BLOCK,
     FIRST,
@@ -17,8 +16,10 @@ from pong_pg.fast.correlation.layers import (
     HEAD_BIAS,
     MATRICES,
     Block,
+    Lookup,
     Memory,
     Weights,
+    tabulate,
 )
 from pong_pg.fast.simd import LANES, aligned
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part

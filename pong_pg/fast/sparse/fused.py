@@ -191,8 +191,8 @@ def _gather_cells(
     for channel in range(channels):
         usual = inputs.background[channel]
         for pixel in range(len(pixels)):
-            column = np.uint64(plan.cells[np.uint64(pixels[pixel]), 1] + channel)
-            table[np.uint64(1 + own_rows[pixel]), column] = values[pixel, channel] - usual
+            cell_column = np.uint64(plan.cells[np.uint64(pixels[pixel]), 1] + channel)
+            table[np.uint64(1 + own_rows[pixel]), cell_column] = values[pixel, channel] - usual
 
 
 @helper
@@ -293,7 +293,7 @@ def _backward_block(
             own = slice(bounds[tap], bounds[tap + 1])
             add_outer(of_weights[tap], below, sources[own], slopes, targets[own])
         if number:
-            lower = scratch[number % 2, : below.size].reshape(below.shape)
+            lower = scratch[number % 2, : below.size].reshape(len(below), below_width)
             lower.fill(0)
             (panels,) = _panels(transposed, layer[TRANSPOSED_AT], taps, width, below_width)
             for tap in range(taps):

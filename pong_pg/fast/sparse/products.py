@@ -274,8 +274,8 @@ def _subtract(part: int, sites: Sites, rows: Array, background: Array, result: A
     result[first:end].fill(0)
     for channel in range(channels):
         for row in range(first, end):
-            i, place = np.uint64(row), np.uint64(_row_in(background, sites, row))
-            result[i, channel] = rows[i, channel] - background[place, channel]
+            i, j = np.uint64(row), np.uint64(_row_in(background, sites, row))
+            result[i, channel] = rows[i, channel] - background[j, channel]
 
 
 @helper

@@ -126,7 +126,7 @@ def _usual_pixels(batch: Array) -> Array:
     groups = np.empty((4, batch[0].size), batch.dtype)
     voters = [batch[i * len(batch) // 9].reshape(-1) for i in range(9)]
     for group in range(3):
-        _majority(*voters[group::3], groups[group])
+        _majority(voters[group], voters[group + 3], voters[group + 6], groups[group])
     _majority(*groups)
     return groups[3].reshape(batch.shape[1:])
 

@@ -16,6 +16,7 @@ from pong_pg.fast.sparse.chain import Chain
 from pong_pg.fast.sparse.maps import Maps
 
 Piece = Maps | Chain | Tensor
+_CPU = torch.device("cpu")
 # rules.py fills this in. A function's name has no underscores around it here, so relu_ is relu.
 RULES: dict[str, list[Callable[..., Any]]] = {}
 # What the tensor can answer without its values.
@@ -67,7 +68,7 @@ class SparseTensor(Tensor):
         dtype = torch.float32
         if not isinstance(first, Chain):
             dtype = first.rows.dtype if isinstance(first, Maps) else first.dtype
-        tensor: Any = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        tensor: Any = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=_CPU)
         tensor.held, tensor.sizes = held, tuple(shape)
         return tensor
 
@@ -90,7 +91,9 @@ class SparseTensor(Tensor):
         return func(*made_dense(args), **made_dense(kwargs))
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         return func(*made_dense(args), **made_dense(kwargs or {}))
 
 
