@@ -3,5 +3,5 @@
 `request` reads what a person asked for, and `plan` turns that into a `study`. `run` sees it
 through: it tunes the variants (`tuning`), trains them (`execute`), reads the `results`, and tests
 the differences (`comparisons`, `statistics`). `analysis` puts these into tables and words, and
-`report` writes them out with `plots`.
+`report` writes them out with `plots` and `illustrations`.
 """

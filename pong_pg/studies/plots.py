@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
 from pong_pg.studies.analysis import Analysis
-from pong_pg.studies.report import RATIOS
+from pong_pg.studies.illustrations import RATIOS
 from pong_pg.studies.results import Group, RunResult, TaskResults, metrics_with_values
 from pong_pg.studies.statistics import Curve, band_of, mean_estimate, smoothed
 from pong_pg.studies.study import folder_name

@@ -99,7 +99,7 @@ def test_running_again_keeps_continues_and_adds(study, cli):
 
 @pytest.mark.usefixtures("no_workers")
 def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run, cli, monkeypatch):
-    monkeypatch.setattr("pong_pg.studies.report.VIDEO_SECONDS", 0.5)
+    monkeypatch.setattr("pong_pg.studies.illustrations.VIDEO_SECONDS", 0.5)
     other = shutil.copytree(tiny_run, Path("other"))
     config = (other / "config.toml").read_text()
     (other / "config.toml").write_text(config.replace("sticky = 0.25", "sticky = 0.0"))
