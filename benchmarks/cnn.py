@@ -26,6 +26,7 @@ OWN = [
     f"--network=benchmarks/networks.py:{name}"
     for name in ("SmallDQN", "PoolingNet", "StridedStack")
 ]
+ROLLOUT = 8192  # the steps in one of the quick recipe
 PEERS_SETTINGS = ("--num-envs=16", "--epochs=3", "--clip=0.2")
 
 
@@ -50,9 +51,8 @@ def pace_of(run: Path, steps: int, *flags: str) -> float:
 def gains(folder: Path) -> None:
     header("network", "steps/s", "with --no-compiled", "ratio")
     for number, network in enumerate([CNN, *OWN]):
-        flags = network, QUICK, "--num-envs=256"  # so that a rollout in plain torch ends soon
-        fast = pace_of(folder / f"fast-{number}", 40_000, *flags)
-        plain = pace_of(folder / f"plain-{number}", 4000, *flags, "--no-compiled")
+        fast = pace_of(folder / f"fast-{number}", 5 * ROLLOUT, network, QUICK)
+        plain = pace_of(folder / f"plain-{number}", 2 * ROLLOUT, network, QUICK, "--no-compiled")
         row([network.rpartition(":")[2], f"{fast:,.0f}", f"{plain:,.0f}", f"{fast / plain:.1f}"])
 
 
@@ -85,7 +85,7 @@ def memory(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=700, help="the first")
+    parser.add_argument("--seed", type=int, default=710, help="the first")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options = parser.parse_args()
     parts, first = options.parts, options.seed

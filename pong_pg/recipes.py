@@ -175,7 +175,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
     # PPO's default row and the quick rows were measured. The others are scaled from those.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=15_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        steps=22_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(

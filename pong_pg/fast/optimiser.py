@@ -5,13 +5,15 @@ torch.optim takes seconds to import, and several times as long over a step on a 
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
 from torch import Tensor
 
-from pong_pg.fast.compiler import Array, helper, kernel
+from pong_pg.fast.compiler import Array, helper, instruction, kernel
 from pong_pg.fast.simd import LANES, ROW_BLOCK, aligned, fma, load, multiply, splat, store
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 
@@ -20,7 +22,7 @@ A, B, C = 3.4445, -4.7750, 2.0315
 ITERATIONS, SMALLEST_NORM = 5, 1e-7
 # The weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
 TINY = 1e-24
-CACHED_WEIGHTS = 2**16  # so many stay in the cache from one operation to the next
+WEIGHTS_IN_A_PART = 2**15  # that a thread takes at a time
 CHUNK = 384  # rows of a tall matrix that a thread takes at a time
 
 
@@ -42,7 +44,7 @@ class FlatSteps:
         rule: StepRule,
         pool: ThreadPool,
     ) -> None:
-        self.parameters, self.rule, self.count = list(parameters), rule, 0
+        self.parameters, self.rule, self.pool, self.count = list(parameters), rule, pool, 0
         sizes = [parameter.numel() for parameter in parameters]
         self.mean, self.square, self._muons, self._adams = torch.zeros(4, sum(sizes))
         self._directions: list[Tensor] = []  # for each parameter, a view of one of the last two
@@ -58,11 +60,23 @@ class FlatSteps:
         self._orthogonaliser = Orthogonaliser(matrices, pool) if matrices else None
 
     def take(self, gradient: Tensor, learning_rate: float) -> None:
-        """It uses the flat `gradient` up, as room to work in."""
         self.count += 1
-        for start in range(0, len(gradient), CACHED_WEIGHTS):
-            own = slice(start, start + CACHED_WEIGHTS)
-            self._update_means(gradient[own], own)
+        momentum, square_decay, epsilon = self.rule
+        unbias = math.sqrt(1 - square_decay**self.count)
+        factors = _Factors(
+            mean_share=np.float32(1 - momentum),
+            square_share=np.float32(1 - square_decay),
+            nesterov_share=np.float32(momentum) - np.float32(1),
+            epsilon=np.float32(epsilon * unbias),
+            unbias=np.float32(unbias / (1 - momentum**self.count)),
+            smallest_mean=np.float32(TINY if self.count % 100 == 0 else 0),
+        )
+        vectors = gradient, self.mean, self.square, self._adams, self._muons
+        arrays = tuple(vector.numpy() for vector in vectors)
+        parts = -(-len(gradient) // WEIGHTS_IN_A_PART)
+        self.pool.run(_update_means, parts, arrays, factors, self._orthogonaliser is not None)
+        self._adams.sqrt_()  # Compiled code would round a few roots otherwise than torch does.
+        self.pool.run(_adams_direction, parts, self.mean.numpy(), self._adams.numpy(), factors)
         if self._orthogonaliser:
             self._orthogonaliser(self._muons.numpy())
         for direction, scale in self._scaled:
@@ -70,19 +84,56 @@ class FlatSteps:
         with torch.no_grad():
             torch._foreach_add_(self.parameters, self._directions, alpha=-learning_rate)
 
-    def _update_means(self, gradient: Tensor, own: slice) -> None:
-        """For some of the weights. It leaves Adam's direction, and the start of Muon's."""
-        momentum, square_decay, epsilon = self.rule
-        mean, square = self.mean[own], self.square[own]
-        mean.lerp_(gradient, 1 - momentum)
-        if self.count % 100 == 0:
-            mean.copy_(mean.hardshrink(TINY))
-        if self._orthogonaliser:
-            torch.lerp(gradient, mean, momentum, out=self._muons[own])  # Nesterov's momentum
-        square.lerp_(gradient.square_(), 1 - square_decay)
-        unbias = math.sqrt(1 - square_decay**self.count)
-        root = torch.add(square, TINY, out=gradient).sqrt_().add_(epsilon * unbias)
-        torch.div(mean, root, out=self._adams[own]).mul_(unbias / (1 - momentum**self.count))
+
+class _Factors(NamedTuple):
+    mean_share: np.float32
+    square_share: np.float32
+    nesterov_share: np.float32
+    epsilon: np.float32
+    unbias: np.float32
+    smallest_mean: np.float32
+
+
+@instruction(types.float32(types.float32, types.float32, types.float32))
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded as torch rounds it."""
+    function = builder.module.declare_intrinsic(
+        "llvm.fmuladd", [a.type], ir.FunctionType(a.type, [a.type] * 3)
+    )
+    return builder.call(function, [a, b, c])
+
+
+@kernel
+def _update_means(job: Job, arrays: tuple[Array, ...], factors: _Factors, has_muon: bool) -> None:
+    """It also leaves the start of Adam's direction and of Muon's."""
+    part = first_part(job)
+    while part >= 0:
+        own = slice(part * WEIGHTS_IN_A_PART, (part + 1) * WEIGHTS_IN_A_PART)
+        gradient, means, squares = arrays[0][own], arrays[1][own], arrays[2][own]
+        adams, muons = arrays[3][own], arrays[4][own]
+        for i in range(len(gradient)):
+            slope = gradient[i]
+            mean = _multiply_add(factors.mean_share, slope - means[i], means[i])
+            if abs(mean) <= factors.smallest_mean:
+                mean = np.float32(0)
+            square = _multiply_add(factors.square_share, slope * slope - squares[i], squares[i])
+            means[i], squares[i], adams[i] = mean, square, square + np.float32(TINY)
+        if has_muon:
+            for i in range(len(gradient)):
+                muons[i] = _multiply_add(factors.nesterov_share, means[i] - gradient[i], means[i])
+        part = next_part(job)
+
+
+@kernel
+def _adams_direction(job: Job, all_means: Array, all_roots: Array, factors: _Factors) -> None:
+    """It takes the place of the roots of the mean squares."""
+    part = first_part(job)
+    while part >= 0:
+        own = slice(part * WEIGHTS_IN_A_PART, (part + 1) * WEIGHTS_IN_A_PART)
+        means, roots = all_means[own], all_roots[own]
+        for i in range(len(means)):
+            roots[i] = means[i] / (roots[i] + factors.epsilon) * factors.unbias
+        part = next_part(job)
 
 
 class Orthogonaliser:

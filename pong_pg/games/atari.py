@@ -29,9 +29,13 @@ MAX_EMULATORS = 1024
 
 def standard_screen(greys: np.ndarray) -> np.ndarray:
     """A whole picture in greys, shrunk to the 84x84 of the research literature."""
+    return shrunk(greys, STANDARD_SIZE)
+
+
+def shrunk(greys: np.ndarray, height: int) -> np.ndarray:
     import cv2  # slow to import, and Pong's small screens do without it
 
-    return cv2.resize(greys, (STANDARD_SIZE, STANDARD_SIZE), interpolation=cv2.INTER_AREA)
+    return cv2.resize(greys, (STANDARD_SIZE, height), interpolation=cv2.INTER_AREA)
 
 
 class AtariViewer(Viewer):

@@ -11,7 +11,7 @@ import numpy as np
 from pong_pg.fast.compiler import Array, helper, kernel, wide
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import FastConsoles
-from pong_pg.games.atari import standard_screen
+from pong_pg.games.atari import STANDARD_SIZE, shrunk
 from pong_pg.games.consoles import IDLE, NOOP, open_ale, push_screen
 from pong_pg.games.pong import Pong
 from pong_pg.games.screens import AGENT, BALL, OPPONENT
@@ -19,6 +19,7 @@ from pong_pg.games.screens import AGENT, BALL, OPPONENT
 LEFT = 0
 RIGHT = 1
 SIDES = (LEFT, RIGHT)
+BANDS = 42  # Each is five rows of the picture, which shrink to two rows of a standard screen.
 WALL_ROW = 24  # the row of the picture at which the upper wall begins
 CENTRED_ROW = 104  # where a paddle rests when its knob is centred
 OHMS_IN_A_ROW = 3992  # how much more resistance moves a paddle down by one row
@@ -141,6 +142,8 @@ class StandardConsoles(FastConsoles):
         scores = range(console.WINNING_SCORE + 1)
         self._backdrops = np.stack([backdrop_for((score, score)) for score in scores])
         self._pictures = np.zeros((3, 210, 160), np.uint8)
+        self._last_bands = np.zeros((count, BANDS, 5 * 160), np.uint8)
+        self._last_screens = np.zeros((count, BANDS, 2 * STANDARD_SIZE), np.uint8)
         # A game's first frame has colours of its own, and is always the same.
         ale = open_ale(Pong())
         ale.act(NOOP)
@@ -161,8 +164,18 @@ class StandardConsoles(FastConsoles):
             picture[0, :8] = 0  # the console blanks these pixels while it moves its objects
             if is_new and len(plan) == 1:
                 picture = self._first_picture
-            push_screen(stacks[game], standard_screen(picture))
+            push_screen(stacks[game], self._screen_of(game, picture))
         return rewards, over
+
+    def _screen_of(self, game: int, picture: Array) -> Array:
+        """`standard_screen(picture)`, worked out only where this game's last picture differs."""
+        bands, before = picture.reshape(BANDS, -1), self._last_bands[game]
+        changed = np.flatnonzero((bands.view(np.uint64) != before.view(np.uint64)).any(axis=1))
+        if len(changed):
+            before[changed] = bands[changed]
+            rows = shrunk(bands[changed].reshape(-1, 160), 2 * len(changed))
+            self._last_screens[game, changed] = rows.reshape(len(changed), -1)
+        return self._last_screens[game].reshape(STANDARD_SIZE, STANDARD_SIZE)
 
 
 @kernel
