@@ -107,11 +107,17 @@ def _difference(
     twin: Callable[[], Any], plain: Callable[[], Any], parameters: Sequence[Tensor]
 ) -> str | None:
     """What differs between the two, beyond rounding. `twin` gives None if it would not gain."""
+    from pong_pg.fast.sparse.tensor import STORAGES
+
     results, trained = [], [p for p in parameters if p.requires_grad]
+    earlier = set(STORAGES)
     for compute in (twin, plain):
         torch.default_generator.manual_seed(0)  # for dropout, and for the direction below
         if (result := compute()) is None:
             return NO_GAIN
+        # The output would not depend on such an activation's dense form, as Grad-CAM needs it to.
+        if any(kept.original is None for kept in set(STORAGES) - earlier):
+            return "it keeps one of its activations after `forward` has returned"
         outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         if not outputs:
             return "the module's output holds no tensors to compare"

@@ -1,10 +1,12 @@
-"""Changes torch's global settings for the length of a `with` block, and then restores them."""
+"""Torch's global settings and modes: changing them for a `with` block, and noticing them."""
 
 import contextlib
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any
 
 import torch
+from torch import Tensor
 
 
 @contextlib.contextmanager
@@ -76,3 +78,27 @@ def has_hooks(module: torch.nn.Module) -> bool:
     if module._backward_hooks or module._backward_pre_hooks:
         return True
     return any(part is not None and has_hooks(part) for part in module._modules.values())
+
+
+def one_gradient_at_a_time(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """For the `backward` of compiled code, which cannot read a batch of gradients.
+
+    Torch sends such a batch for `is_grads_batched=True`, and so for a vectorised Jacobian.
+    """
+
+    @wraps(backward)
+    def in_turn(ctx: Any, *upstream: Tensor) -> Any:
+        batched = [x for x in upstream if torch._C._functorch.is_legacy_batchedtensor(x)]
+        if not batched:
+            return backward(ctx, *upstream)
+        torch._C._vmapmode_increment_nesting()
+        level = torch._C._vmapmode_decrement_nesting()
+        count = len(torch._remove_batch_dim(batched[0], level, 0, 0))
+        stacks = [torch._remove_batch_dim(x, level, count, 0) for x in upstream]
+        results = [backward(ctx, *(stack[i] for stack in stacks)) for i in range(count)]
+        return tuple(
+            None if each[0] is None else torch._add_batch_dim(torch.stack(each), 0, level)
+            for each in zip(*results, strict=True)
+        )
+
+    return in_turn

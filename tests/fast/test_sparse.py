@@ -321,6 +321,35 @@ def test_hooks_and_transforms_see_the_module(convolved):
     assert (seen, convolved) == ([torch.Tensor], [])
 
 
+def test_a_network_that_keeps_an_activation_can_differentiate_by_it():
+    class Keeping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = nn.Conv2d(2, 4, 3), nn.Conv2d(4, 4, 3)
+
+        def forward(self, x):
+            self.maps = self.first(x)
+            return self.last(self.maps.relu())
+
+    module = Keeping()
+    slopes = [
+        torch.autograd.grad(one(screens()).square().sum(), one.maps)
+        for one in (accelerate(copy.deepcopy(module)), module)
+    ]
+    assert_close(*slopes)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_batch_of_gradients_is_torchs(padding):
+    layers = nn.Conv2d(2, 4, 4, 4, padding), nn.ReLU(), nn.Flatten(), nn.Linear(144, 16)
+    module, batch = nn.Sequential(*layers), screens()
+    ours, theirs = (
+        torch.autograd.grad(y[:4, 0], module[0].weight, torch.eye(4), is_grads_batched=True)
+        for y in (on_sites(module, batch)[0], module(batch))
+    )
+    assert_close(ours, theirs)
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

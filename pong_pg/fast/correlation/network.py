@@ -26,7 +26,7 @@ from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 from pong_pg.games.screens import LONGEST, PONG_SIZE, SPAN_FIELDS
 from pong_pg.maths.trust_region import differentiable_gradients
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, holds_spans
-from pong_pg.support.torchstate import has_hooks, is_transformed
+from pong_pg.support.torchstate import has_hooks, is_transformed, one_gradient_at_a_time
 
 MOST_PARTS = 32
 NARROWEST = 64  # the rows that hold a sample's list of features must have room for it
@@ -174,6 +174,7 @@ class _Forward(torch.autograd.Function):
         return call.forward(remember=True)
 
     @staticmethod
+    @one_gradient_at_a_time
     def backward(ctx: Any, *upstream: Tensor) -> Any:
         if not torch.is_grad_enabled():
             return None, *ctx.call.backward(upstream)
@@ -198,6 +199,7 @@ class _Backward(torch.autograd.Function):
         return call.backward(upstream)
 
     @staticmethod
+    @one_gradient_at_a_time
     def backward(ctx: Any, *direction: Tensor) -> Any:
         return None, *ctx.call.differentiate(direction)
 

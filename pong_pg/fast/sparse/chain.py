@@ -24,6 +24,7 @@ from pong_pg.fast.sparse.maps import Maps
 from pong_pg.fast.sparse.products import CHANNELS_AT_ONCE, rounded_up
 from pong_pg.fast.sparse.sites import sliding, windows_of
 from pong_pg.maths.trust_region import differentiable_gradients
+from pong_pg.support.torchstate import one_gradient_at_a_time
 
 LARGEST_CELL = 4, 2  # A larger patch of pixels would be mostly background.
 MOST_PARTS = 8  # that each sum a gradient of their own
@@ -115,6 +116,7 @@ class _Fused(torch.autograd.Function):
         return call.forward()
 
     @staticmethod
+    @one_gradient_at_a_time
     def backward(ctx: Any, upstream: Tensor) -> Any:
         parameters = ctx.saved_tensors  # Torch objects here if one has been changed since.
         if torch.is_grad_enabled():

@@ -19,6 +19,7 @@ from pong_pg.fast.compiler import Array, helper, kernel
 from pong_pg.fast.simd import SHORT_LANES as LANES, aligned, short_vector_instructions
 from pong_pg.fast.sparse.sites import Pairs, Sites, rows_of
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
+from pong_pg.support.torchstate import one_gradient_at_a_time
 
 load, store, splat, splat_from, fma, _, _ = short_vector_instructions
 
@@ -64,6 +65,7 @@ class _Forward(torch.autograd.Function):
         return output
 
     @staticmethod
+    @one_gradient_at_a_time
     def backward(ctx: Any, upstream: Tensor) -> Any:
         rows, background, weight = ctx.saved_tensors
         _, *of_inputs, wants_weight, _ = ctx.needs_input_grad
@@ -108,6 +110,7 @@ class _ToInputs(torch.autograd.Function):
         return _to_inputs(layer, upstream, weight)
 
     @staticmethod
+    @one_gradient_at_a_time
     def backward(ctx: Any, rows: Tensor, background: Tensor, base: Tensor) -> Any:
         upstream, weight = ctx.saved_tensors
         of_upstream = _Forward.apply(ctx.layer, rows, background, weight, base)
@@ -135,6 +138,7 @@ class _ToWeights(torch.autograd.Function):
         return _to_weights(layer, differences, rows.shape[1], upstream)
 
     @staticmethod
+    @one_gradient_at_a_time
     def backward(ctx: Any, weight: Tensor) -> Any:
         rows, background, upstream = ctx.saved_tensors
         of_rows = of_background = None

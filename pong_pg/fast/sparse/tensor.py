@@ -7,6 +7,7 @@ the arguments become ordinary tensors, and torch does the work from there on.
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -23,6 +24,9 @@ RULES: dict[str, list[Callable[..., Any]]] = {}
 _FACTS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "__len__", "__hash__", "dtype"}
 _FACTS |= {"device", "layout", "is_cpu", "is_cuda", "is_floating_point", "is_nested"}
 
+# Those that anything still refers to, which shows whether a network keeps its activations.
+STORAGES: WeakSet["Storage"] = WeakSet()
+
 
 class Storage:
     """What a tensor shares with its views: pieces that lie side by side in each sample.
@@ -38,6 +42,7 @@ class Storage:
         self.record = record
         """The names of the layers that have run on sites, since the network was called."""
         self.dense: Tensor | None = None
+        STORAGES.add(self)
 
     def worked_out(self) -> list[Maps | Tensor]:
         pieces = [piece.result if isinstance(piece, Chain) else piece for piece in self.pieces]
@@ -61,6 +66,8 @@ class SparseTensor(Tensor):
 
     held: Storage
     sizes: tuple[int, ...]
+    as_dense: Tensor | None = None
+    """It is made once, so that `retain_grad` and `grad` are asked of the same tensor."""
 
     @staticmethod
     def __new__(cls, held: Storage, shape: Sequence[int]) -> "SparseTensor":
@@ -103,5 +110,8 @@ def made_dense(values: Any) -> Any:
 
 
 def _dense_view(tensor: SparseTensor) -> Tensor:
-    dense = tensor.held.make_dense()
-    return dense if dense.shape == tensor.sizes else dense.reshape(tensor.sizes)
+    if tensor.as_dense is None:
+        dense = tensor.held.make_dense()
+        with torch.enable_grad():
+            tensor.as_dense = dense if dense.shape == tensor.sizes else dense.reshape(tensor.sizes)
+    return tensor.as_dense
