@@ -80,6 +80,15 @@ class Script:
                 return needed, wanted - {"*"}
             wanted |= used
 
+    def added_to_path(self) -> list[str]:
+        """The folders named in calls such as sys.path.append("src"), which we may not run."""
+        folders = []
+        for node in ast.walk(ast.Module([statement.node for statement in self.statements], [])):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("sys.path."):
+                constants = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant)]
+                folders += [value for value in constants if isinstance(value, str)]
+        return folders
+
     def run_all(self, name: str, namespace: dict[str, Any]) -> Gaps:
         """Runs the file as an import would. That leaves out only its __main__ guard."""
         for statement in self.statements:

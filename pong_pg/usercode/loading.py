@@ -48,6 +48,8 @@ class OwnImports:
     def __init__(self, folder: Path, names: Iterable[str], ready: Mapping[str, ModuleType]) -> None:
         self.folder = folder
         self.origin = origin_of(folder)
+        self.other_folders: list[Path] = []
+        """Those that the user's code puts on `sys.path`."""
         self._is_copy = is_copy(folder)
         self._own = dict(ready)
         self._names = set(ready)
@@ -74,6 +76,8 @@ class OwnImports:
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         """Python calls this for each import, since this object is on `sys.meta_path`."""
         live = local_file(name, self.origin)
+        for folder in self.other_folders:
+            live = live or local_file(name, folder)
         file = file_of(name, [self.folder]) if self._is_copy else live
         if live and not file:  # it was imported in a way that reading the source does not show
             copy_files(by_place({name: live}), self.folder, self.origin)
@@ -140,6 +144,9 @@ class UserCode:
         module = ModuleType(f"_pong_pg_user_{path.stem}")
         ready = {module.__name__: module, **stand_ins, **extended}
         self._imports = OwnImports(path.parent, () if is_copy(path.parent) else local, ready)
+        self._imports.other_folders = [
+            self._imports.origin / text for text in self.script.added_to_path()
+        ]
         namespace = vars(module)
         for name, value in assumed.items():
             namespace[name] = extended.get(name, value) if isinstance(value, ModuleType) else value

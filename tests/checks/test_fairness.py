@@ -197,3 +197,11 @@ BACKWARDS = """
 def test_credit_functions(parameters, body, start):
     write("a.py", f"def f({parameters}): {body}")
     assert mark("a.py:f", None).startswith(start)
+
+
+def test_a_module_in_a_folder_that_the_notebook_puts_on_the_path_is_found():
+    Path("src").mkdir()
+    write("src/constants.py", "EPS = 1e-10")
+    assert mark_cells("from constants import EPS", NEEDS_EPS).startswith("no mark")
+    start = "import os, sys\nsys.path.insert(0, os.path.abspath('src'))\nfrom constants import EPS"
+    assert mark_cells(start, NEEDS_EPS) == "sound"
