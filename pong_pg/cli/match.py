@@ -20,7 +20,7 @@ from pong_pg.playing.window import PLAYER_HELP, HumanPlayer, Window
 from pong_pg.support.errors import InputError
 from pong_pg.support.torchstate import one_thread
 
-FRAMES_TO_GET_READY = 3 * ATARI_FPS  # A person gets this long before the first serve.
+FRAMES_TO_GET_READY = 2 * ATARI_FPS  # The first serve comes this long after the person's key.
 LONGEST_NAME = 21  # A longer name would not fit above its half of the picture.
 
 Say = Callable[[str], None]
@@ -104,6 +104,7 @@ def _against_human(
             pictures = _pictures(
                 match, human.rival, lambda: (f"The agent: {human.level}", "You"), options.panel
             )
+            window.wait_for_key(next(pictures), "Press any key to start")
             _play(match, pictures, window, None if matches else options.video, options.seconds)
             if window.interrupted:
                 continue

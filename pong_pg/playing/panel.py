@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from pong_pg.games.pong import Pong
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.policy_file import SavedPolicy
 
@@ -37,6 +38,26 @@ BAR_LEFT = 150
 BAR_LENGTH = 80
 
 VALUES_SHOWN = 150  # The graph shows the values of this many decisions.
+# What each of Gymnasium's actions does in Pong, in the order that the panel lists them. Atari's own
+# names would mislead: its controller is a knob, so RIGHT moves the paddle up.
+PADDLE_MOVES = {2: "up", 4: "up", 0: "stay", 1: "stay", 3: "down", 5: "down"}
+FIRING_ACTIONS = (1, 4, 5)
+
+
+def action_labels(saved: SavedPolicy) -> dict[int, str]:
+    """Returns what the panel calls each of the policy's actions, from the top row down."""
+    spaces = saved.policy.spaces
+    if not isinstance(saved.game, Pong):
+        return dict(enumerate(saved.game.action_names(spaces.choices)))
+    stock_actions = saved.game.stock_actions(spaces.actions)
+    always_fires = all(action in FIRING_ACTIONS for action in stock_actions)
+    labels = {}
+    for action, label in PADDLE_MOVES.items():
+        if action in FIRING_ACTIONS and not always_fires:
+            label += " + fire"
+        if action in stock_actions:
+            labels[stock_actions.index(action)] = label
+    return labels
 
 
 def enlarged(picture: np.ndarray, zoom: int) -> np.ndarray:
@@ -58,7 +79,7 @@ class Panel:
 
     def __init__(self, saved: SavedPolicy) -> None:
         self._game = saved.game
-        self._action_names = saved.game.action_names(saved.policy.spaces.choices)
+        self._action_labels = action_labels(saved)
         self._values: deque[float] = deque(maxlen=VALUES_SHOWN)
         self._decision: Decision | None = None
         self._score: object = None
@@ -172,13 +193,14 @@ class Panel:
                 y += LINE_HEIGHT
             return
         _write(pen, "Action probabilities", MARGIN, y)
-        room_for_each = (height - y - 6) // len(self._action_names)
+        room_for_each = (height - y - 6) // len(self._action_labels)
         spacing = max(1, min(LINE_HEIGHT, room_for_each))
-        for action, probability in enumerate(decision.probabilities):
+        for action, label in self._action_labels.items():
+            probability = decision.probabilities[action]
             y += spacing
             colour = CHOSEN if action == decision.output.actions[0] else BAR
             end = BAR_LEFT + round(probability * BAR_LENGTH)
-            _write(pen, self._action_names[action], MARGIN, y, SMALL_TYPE)
+            _write(pen, label, MARGIN, y, SMALL_TYPE)
             pen.rectangle((BAR_LEFT, y - spacing // 2, end, y), colour)
             _write(pen, f"{probability:.0%}", end + 6, y, SMALL_TYPE, DIM_TEXT)
 

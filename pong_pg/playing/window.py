@@ -27,6 +27,8 @@ PLAYER_HELP = (
     "Hold Space or click as you hit: a faster ball.",
     "   ".join(f"{number}: {level}." for number, level in enumerate(LEVELS, start=1)),
 )
+# These keys do not start a game, because people press them to switch between windows.
+SWITCHING_KEYS = {pygame.K_TAB, pygame.K_LALT, pygame.K_RALT, pygame.K_LGUI, pygame.K_RGUI}
 HELP_LINE_HEIGHT = 20
 MARGIN = 8
 IDLE_FPS = 30  # How often a paused window is redrawn.
@@ -47,6 +49,7 @@ class Window:
         self._help = [font.render(line, True, TEXT) for line in (*help_lines, WINDOW_HELP)]
         self._next_frame_due = 0.0
         self._tapped: set[int] = set()
+        self._clicked = False
         self.closed = False
         self.restarted = False
         self.paused = False
@@ -77,6 +80,15 @@ class Window:
         for _ in self.show(repeat(self._picture), IDLE_FPS, message):
             pass
 
+    def wait_for_key(self, picture: np.ndarray, message: str) -> None:
+        """Shows a message over a still picture, until the user presses a key, clicks or closes."""
+        self._picture = picture
+        pygame.display.set_caption(TITLE)
+        while not self.closed:
+            self._show_frame(IDLE_FPS, message)
+            if self._clicked or self._tapped - SWITCHING_KEYS:
+                return
+
     def is_pressed(self, *keys: int) -> bool:
         """Whether any of the keys is held down, or was tapped since the last frame."""
         held = pygame.key.get_pressed()
@@ -99,6 +111,7 @@ class Window:
 
     def _read_events(self, place: pygame.Rect) -> None:
         self._tapped.clear()
+        self._clicked = False
         self.mouse_row = None
         for event in pygame.event.get():
             if event.type == pygame.QUIT:
@@ -106,6 +119,8 @@ class Window:
             elif event.type == pygame.MOUSEMOTION:
                 share_of_height = (event.pos[1] - place.top) / max(place.height, 1)
                 self.mouse_row = share_of_height * len(self._picture)
+            elif event.type == pygame.MOUSEBUTTONDOWN:
+                self._clicked = True
             elif event.type == pygame.KEYDOWN:
                 self._tapped.add(event.key)
                 if event.key == pygame.K_ESCAPE:

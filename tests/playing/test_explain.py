@@ -14,7 +14,7 @@ from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import NETWORKS, Policy
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.export import PolicyModule, export
-from pong_pg.playing.panel import Panel
+from pong_pg.playing.panel import Panel, action_labels
 from pong_pg.playing.policy_file import SavedPolicy, open_policy
 from tests.helpers import ROOT
 from tests.playing.onnx_files import assert_same_in_onnx
@@ -156,3 +156,21 @@ def test_actions_have_the_games_own_names():
     assert [name.split()[0] for name in pong_pg.Config().game.action_names(range(6))] == stock
     breakout = pong_pg.Config(env="ALE/Breakout-v5").game
     assert breakout.action_names(range(4)) == ["NOOP", "FIRE", "RIGHT", "LEFT"]
+
+
+@pytest.mark.parametrize("actions", ["two", "three", "all"])
+def test_the_panel_names_each_action_by_where_the_paddle_goes(actions):
+    game = pong_pg.Config(actions=actions).game
+    stock_actions = game.stock_actions(6)
+    policy = Policy(Spaces(game.observation_shape, True, len(stock_actions)), "correlation", "none")
+    labels = action_labels(SavedPolicy(policy, game))
+    assert len(set(labels.values())) == len(stock_actions)
+    env = gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0)
+    for action, label in labels.items():
+        env.reset(seed=0)
+        rows = []
+        for stock_action in [0] * 6 + [stock_actions[action]] * 2:
+            picture = env.step(stock_action)[0]
+            rows.append(np.flatnonzero(picture[34:194, 141, 1] == 186).sum())
+        move = {-1: "up", 0: "stay", 1: "down"}[np.sign(rows[-1] - rows[-3])]
+        assert label in (move, f"{move} + fire")

@@ -110,6 +110,7 @@ def test_a_person_moves_the_left_paddle_pauses_and_quits(display):
     with subprocess.Popen(command, env=display, stdout=subprocess.PIPE, text=True) as game:
         try:
             wait_until(paddle)
+            assert is_still()
             start = paddle()
             send("keydown Up")
             wait_until(lambda: paddle() < start - 60)
@@ -136,8 +137,34 @@ def test_the_window_needs_nothing_that_plain_pygame_lacks(cli, monkeypatch):
     monkeypatch.setenv("DISPLAY", "unused")
     monkeypatch.delattr(pygame, "Font", raising=False)
     monkeypatch.delattr(pygame.key, "get_just_pressed", raising=False)
-    keys = [pygame.K_3, pygame.K_p, pygame.K_p, pygame.K_1, pygame.K_UP, pygame.K_ESCAPE]
+    keys = [pygame.K_SPACE, pygame.K_3, pygame.K_p, pygame.K_p, pygame.K_1, pygame.K_ESCAPE]
     taps = ([pygame.event.Event(pygame.KEYDOWN, key=key)] for key in keys)
     monkeypatch.setattr(pygame.event, "get", lambda: next(taps))
     result = json.loads(cli("play", "--against=human", "--panel", "--json").out)
     assert (result["scores"], result["sticky"]) == ([], LEVELS["easy"].sticky)
+
+
+def test_each_game_against_a_person_waits_for_a_key_or_a_click(cli, monkeypatch):
+    def press(key):
+        return [pygame.event.Event(pygame.KEYDOWN, key=key)]
+
+    def person():
+        """Yields the events of each redrawing of the window."""
+        for start in (press(pygame.K_1), [pygame.event.Event(pygame.MOUSEBUTTONDOWN)]):
+            yield []
+            before = len(played)
+            yield from ([], press(pygame.K_LALT), press(pygame.K_TAB), [], [])
+            frames_played.append(len(played) - before)
+            yield from (start, [], [])
+            frames_played.append(len(played) - before)
+            yield press(pygame.K_r)
+        yield from (press(pygame.K_ESCAPE), [])
+
+    played, frames_played, events = [], [], person()
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("DISPLAY", "unused")
+    monkeypatch.setattr(pygame.event, "get", lambda: next(events))
+    monkeypatch.setattr("pong_pg.fast.engine.court.Court.play_frame", lambda _: played.append(1))
+    result = json.loads(cli("play", "--against=human", "--json").out)
+    assert frames_played == [0, 3, 0, 3]
+    assert result["sticky"] == LEVELS["easy"].sticky  # The key that starts a game counts too.
