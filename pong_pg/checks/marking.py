@@ -19,7 +19,7 @@ from pong_pg.checks.examine import RUNNING, examine, examine_in_worker
 from pong_pg.checks.rules import EXERCISES, Finding
 from pong_pg.checks.submissions import Submission, SubmissionFinder, copy_submission
 from pong_pg.settings.values import flag
-from pong_pg.support.errors import InputError, RunError, unknown
+from pong_pg.support.errors import InputError, RunError, printable, unknown
 from pong_pg.support.workers import (
     WorkerDied,
     WorkerHung,
@@ -192,9 +192,9 @@ def run_checks(
         if len(results) > 1 and result.name not in names:
             continue
         if result.error:
-            print(_printable(f"error: {result.name} gets no mark: {result.error}"), file=sys.stderr)
+            print(printable(f"error: {result.name} gets no mark: {result.error}"), file=sys.stderr)
         else:
-            print(*(_printable(line) for line in str(result).split("\n")), "", sep="\n")
+            print(*(printable(line) for line in str(result).split("\n")), "", sep="\n")
     if len(results) > 1:
         print(*_table(results), "", _total(results), sep="\n")
     emit([_as_json(result) for result in results])
@@ -218,12 +218,12 @@ def _table(results: Sequence[CheckResult]) -> list[str]:
     lines = [f"{'Function':<{name_width}}  {'Mark':<9}Findings"]
     margin = " " * lines[0].index("Findings")
     for result in results:
-        start = f"{_printable(result.name):<{name_width}}  {result.mark:<9}"
+        start = f"{printable(result.name):<{name_width}}  {result.mark:<9}"
         remarks = _remarks(result)
         if not remarks:
             lines.append(start.rstrip())
         for remark in remarks:
-            wrapped = textwrap.wrap(_printable(remark), TABLE_WIDTH - len(margin) - 2)
+            wrapped = textwrap.wrap(printable(remark), TABLE_WIDTH - len(margin) - 2)
             lines.append(start + wrapped[0])
             lines += [f"{margin}  {line}" for line in wrapped[1:]]
             start = margin
@@ -252,8 +252,3 @@ def _total(results: Sequence[CheckResult]) -> str:
     others = {"WRONG": "Wrong", "no mark": "No mark", "mixed": "With rows that disagree"}
     parts = [f"{label}: {counts[mark]}." for mark, label in others.items() if counts[mark]]
     return " ".join([f"Students: {text}", *parts])
-
-
-def _printable(text: str) -> str:
-    """Takes out control characters, with which a submission could redraw other people's rows."""
-    return "".join(character if character.isprintable() else "?" for character in text)

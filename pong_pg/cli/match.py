@@ -13,15 +13,13 @@ from pong_pg.cli.flags import user_path
 from pong_pg.games.atari import ATARI_FPS
 from pong_pg.games.game import EpisodeId
 from pong_pg.playing.match import LEVELS, MOST_LETS, AgentPlayer, Handicap, Match
-from pong_pg.playing.panel import Panel, banner, enlarged
 from pong_pg.playing.policy_file import SavedPolicy, open_policy
-from pong_pg.playing.recording import write_pictures
+from pong_pg.playing.recording import match_pictures, write_pictures
 from pong_pg.playing.window import PLAYER_HELP, HumanPlayer, Window
 from pong_pg.support.errors import InputError
 from pong_pg.support.torchstate import one_thread
 
 FRAMES_TO_GET_READY = 2 * ATARI_FPS  # The first serve comes this long after the person's key.
-LONGEST_NAME = 21  # A longer name would not fit above its half of the picture.
 
 Say = Callable[[str], None]
 
@@ -76,7 +74,7 @@ def _against_policy(
             player = AgentPlayer(first, which.rng(1), Handicap(sticky), options.greedy)
             rival = AgentPlayer(second, which.rng(2), Handicap(sticky), options.greedy)
             match = Match(player, rival, which, swapped=which.number % 2 == 1)
-            pictures = _pictures(match, player, lambda: names, options.panel)
+            pictures = match_pictures(match, player, lambda: names, options.panel)
             _play(match, pictures, window, None if matches else options.video, options.seconds)
             if window is not None and window.closed:
                 break
@@ -101,7 +99,7 @@ def _against_human(
             human.rival = AgentPlayer(saved, which.rng(1), LEVELS[human.level], options.greedy)
             match = Match(human.rival, human, which, swapped=False)
             match.court.serve_again(FRAMES_TO_GET_READY)
-            pictures = _pictures(
+            pictures = match_pictures(
                 match, human.rival, lambda: (f"The agent: {human.level}", "You"), options.panel
             )
             window.wait_for_key(next(pictures), "Press any key to start")
@@ -134,36 +132,6 @@ def _play(
     else:
         for _ in pictures:
             pass
-
-
-def _pictures(
-    match: Match, first: AgentPlayer, names: Callable[[], tuple[str, str]], with_panel: bool
-) -> Iterator[np.ndarray]:
-    """Plays the match, and yields each frame's picture under the names of the two players.
-
-    `names` is asked on every frame, because a name shows the level, which can change.
-    """
-    panel = Panel(first.saved) if with_panel else None
-    zoom = first.saved.game.zoom
-    for _ in match.frames():
-        picture = match.court.picture()
-        middle = picture.shape[1] * zoom // 2
-        decision = first.agent.decision
-        if panel is not None and decision is not None:
-            picture = panel.beside(picture, decision, match.points, mirrored=match.swapped)
-        else:
-            picture = enlarged(picture, zoom)
-        right, left = map(_shortened, names())
-        if match.swapped:
-            left, right = right, left
-        yield np.vstack([banner(picture.shape[1], (24, left), (middle + 24, right)), picture])
-
-
-def _shortened(name: str) -> str:
-    """Keeps the end of a long name, since that is where two runs' paths differ."""
-    if len(name) <= LONGEST_NAME:
-        return name
-    return "..." + name[3 - LONGEST_NAME :]
 
 
 def _outcome(match: Match, names: tuple[str, str]) -> str:

@@ -20,27 +20,32 @@ from pong_pg.support.workers import MAX_WORKERS
 PURPOSE = (
     "Let a trained policy play whole games, and print its scores. In Pong, a game ends at 21 "
     "points, and the score is the points won less the points lost. You can also record or watch "
-    "a game, play against the policy, or export it. Defaults are in square brackets."
+    "a game, play against the policy, export it, or hold a tournament between several policies. "
+    "Defaults are in square brackets."
 )
-ALLOWED_WITH_EXPORT = {"export", "source", "network", "env", "json"}
-ALLOWED_WITH_FILTERS = {"filters", "source", "network", "seed", "json"}
+ALLOWED_WITH_EXPORT = {"export", "sources", "network", "env", "json"}
+ALLOWED_WITH_FILTERS = {"filters", "sources", "network", "seed", "json"}
+ALLOWED_WITH_TOURNAMENT = {"tournament", "sources", "allow_code", "games", "sticky", "seed", "json"}
+ALLOWED_WITH_TOURNAMENT |= {"greedy", "video", "seconds", "panel", "workers"}
 
 
 def _parser() -> Parser:
-    parser = Parser("play", "[RUN_DIR|POLICY_FILE] [flags]", PURPOSE)
+    parser = Parser("play", "[RUN_DIR|POLICY_FILE ...] [flags]", PURPOSE)
     parser.add_argument(
-        "source",
-        nargs="?",
+        "sources",
+        nargs="*",
+        default=[],
         type=user_path,
         metavar="RUN_DIR|POLICY_FILE",
         help="the policy that plays: a folder that training wrote, a policy file, or one of the "
-        "two trained policies that come with pong_pg [shipped; with --against, shipped-self-play]",
+        "two trained policies that come with pong_pg; --tournament takes several, or a folder of "
+        "them [shipped; with --against, shipped-self-play]",
     )
     parser.add_number(
         "--games",
         None,
         "how many games to play [5; 4 against another policy; 1 with --video or --live; as many "
-        "as you like against you]",
+        "as you like against you; 2 for each pair in a tournament]",
         low=1,
         high=100_000,
     )
@@ -48,7 +53,8 @@ def _parser() -> Parser:
         "--sticky",
         None,
         "chance, on each frame, that an Atari game repeats the last action in place of the new "
-        "one, which keeps a memorised sequence of moves from winning [as in training]",
+        "one, which keeps a memorised sequence of moves from winning [as in training; 0.25 in a "
+        "tournament]",
         low=0,
         high=0.99,
         whole=False,
@@ -70,7 +76,8 @@ def _parser() -> Parser:
         "--video",
         type=user_path,
         metavar="FILE",
-        help="record the first game in this file, whose name must end in .mp4 or .gif",
+        help="record the first game, or a tournament's final, in this file, whose name must end "
+        "in .mp4 or .gif",
     )
     parser.add_number(
         "--seconds",
@@ -98,6 +105,18 @@ def _parser() -> Parser:
         type=str.lower,
         choices=("easy", "medium", "hard"),
         help="how well the policy plays, with --against human [medium]",
+    )
+    parser.add_argument(
+        "--tournament",
+        action="store_true",
+        help="let each of the policies play two-player Pong against each of the others, from both "
+        "sides, and rank them",
+    )
+    parser.add_argument(
+        "--allow-code",
+        action="store_true",
+        help="in a tournament, run the Python file of every entrant that has its own network; such "
+        "a file can do whatever you can do on this computer",
     )
     parser.add_argument(
         "--export",
@@ -150,6 +169,7 @@ def run(arguments: Sequence[str]) -> int:
     options = parser.read(arguments)
     given = {name for name, value in vars(options).items() if value != parser.get_default(name)}
     _refuse_conflicts(options, given)
+    options.source = options.sources[0] if options.sources else None
 
     def say(text: str) -> None:
         if not options.json:
@@ -165,6 +185,10 @@ def run(arguments: Sequence[str]) -> int:
         elif options.filters:
             _draw_filters(options)
             print_json({"filters": str(options.filters)})
+        elif options.tournament:
+            from pong_pg.cli.tournament import play_tournament
+
+            play_tournament(options, say, print_json)
         elif options.against:
             from pong_pg.cli.match import play_matches
 
@@ -186,6 +210,22 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
     not_for_filters = sorted(given - ALLOWED_WITH_FILTERS)
     if options.filters and not_for_filters:
         raise InputError(f"--filters only draws a picture. Leave out {flag(not_for_filters[0])}.")
+    not_for_tournament = sorted(given - ALLOWED_WITH_TOURNAMENT)
+    if options.tournament and "network" in given:
+        raise InputError("each entrant has its own network. Use --allow-code, not --network.")
+    if options.tournament and not_for_tournament:
+        raise InputError(f"{flag(not_for_tournament[0])} is not for a tournament. Leave it out.")
+    if options.tournament and not options.sources:
+        raise InputError("--tournament needs entrants. Name their run folders or policy files.")
+    if options.tournament and options.panel and not options.video:
+        raise InputError("--panel is drawn beside the final. Add --video FILE.mp4.")
+    if len(options.sources) > 1 and not options.tournament:
+        raise InputError(
+            f"unexpected {str(options.sources[1])!r}. Several policies need --tournament, and a "
+            "value needs its flag before it."
+        )
+    if options.allow_code and not options.tournament:
+        raise InputError("--allow-code is for --tournament. For one policy, use --network.")
     if options.panel and not (options.video or options.live or against_human):
         raise InputError("--panel is drawn beside the game. Add --live, or --video FILE.mp4.")
     if "seconds" in given and not options.video:

@@ -78,13 +78,19 @@ class AgentPlayer:
             court.buttons[side] = False
 
 
+def two_player_start() -> np.ndarray:
+    """Returns the console's memory at the start of a game, if this machine can play one."""
+    start = checked_start()
+    if isinstance(start, str):
+        raise InputError(f"two players need the fast engine, which cannot be used: {start}.")
+    return start
+
+
 class Match:
     """One game to 21. The `first` player has the right paddle, or the left if `swapped`."""
 
     def __init__(self, first: Player, second: Player, which: EpisodeId, swapped: bool) -> None:
-        start = checked_start()
-        if isinstance(start, str):
-            raise InputError(f"two players need the fast engine, which cannot be used: {start}.")
+        start = two_player_start()
         from pong_pg.fast.engine.court import Court
 
         self.court = Court(start)

@@ -7,6 +7,7 @@ bring their own copy of the SDL library.
 import math
 from collections import deque
 from functools import cache, lru_cache
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
@@ -220,12 +221,17 @@ def _write(
 @lru_cache(maxsize=1024)
 def _lettering(text: str, size: int) -> Image.Image:
     """Returns the shape of some text. Drawing letters is slow, and most of ours recur."""
-    font = _font(size)
+    font = _font(size, text.isascii())
     shape = Image.new("L", (math.ceil(font.getlength(text)) + 2, 2 * size))
     ImageDraw.Draw(shape).text((0, 0), text, 255, font)
     return shape
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def _font(size: int, only_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has no accents, so a name such as José is written in matplotlib's."""
+    if only_ascii:
+        return ImageFont.load_default(size)
+    import matplotlib  # It is slow to import.
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)

@@ -214,13 +214,18 @@ def _not_finite(policy: Policy) -> set[str]:
     return {name for name, tensor in tensors if not tensor.isfinite().all()}
 
 
+def kept_copies(path: Path, file_name: str) -> list[Path]:
+    """Returns the files of that name among the code that the policy's run has kept."""
+    return [copy for copy in path.parent.glob("code/*/*") if copy.name == file_name]
+
+
 def _needs_its_network(path: Path, name: str) -> InputError:
     message = (
         f"{path} was trained with a network of your own, {name[:80]!r}, and a policy file holds "
         "no code. Name that class with --network FILE.py:CLASS, or with network= in Python."
     )
     file, _, class_name = name.rpartition(":")
-    copies = [copy for copy in path.parent.glob("code/*/*") if copy.name == file]
+    copies = kept_copies(path, file)
     if len(copies) == 1 and class_name.isidentifier():
         message += f" The run kept a copy: --network {quoted(f'{copies[0]}:{class_name}')}"
     return InputError(message)

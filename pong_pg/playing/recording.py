@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -10,11 +11,15 @@ import numpy as np
 
 from pong_pg.games.game import Episode, EpisodeId
 from pong_pg.playing.agent import Decision
+from pong_pg.playing.match import AgentPlayer, Match
 from pong_pg.playing.panel import Panel, banner, enlarged
 from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.support.desktop import opening_a_window
+from pong_pg.support.errors import printable
 from pong_pg.support.torchstate import one_thread
 from pong_pg.support.video import write_video
+
+LONGEST_NAME = 21  # A longer name would not fit above its half of the picture.
 
 
 def play_episode(
@@ -75,6 +80,48 @@ def _side_by_side(games: Mapping[str, Iterator[np.ndarray]], zoom: int) -> Itera
                 large = enlarged(picture, zoom)
                 latest[label] = np.vstack([banner(large.shape[1], (8, label)), large])
         yield np.hstack(list(latest.values()))
+
+
+def match_pictures(
+    match: Match, first: AgentPlayer, names: Callable[[], tuple[str, str]], with_panel: bool
+) -> Iterator[np.ndarray]:
+    """Plays the match, and yields each frame's picture under the names of the two players.
+
+    `names` is asked on every frame, because a name shows the level, which can change.
+    """
+    panel = Panel(first.saved) if with_panel else None
+    zoom = first.saved.game.zoom
+    for _ in match.frames():
+        picture = match.court.picture()
+        middle = picture.shape[1] * zoom // 2
+        decision = first.agent.decision
+        if panel is not None and decision is not None:
+            picture = panel.beside(picture, decision, match.points, mirrored=match.swapped)
+        else:
+            picture = enlarged(picture, zoom)
+        right, left = _short_names(*names())
+        if match.swapped:
+            left, right = right, left
+        yield np.vstack([banner(picture.shape[1], (24, left), (middle + 24, right)), picture])
+
+
+@lru_cache(maxsize=8)
+def _short_names(first: str, second: str) -> tuple[str, str]:
+    """Makes two long paths fit, by leaving out the folders that they share at each end."""
+    if max(len(first), len(second)) > LONGEST_NAME:
+        ours, theirs = list(Path(first).parts), list(Path(second).parts)
+        for end in (0, -1):
+            while len(ours) > 1 and len(theirs) > 1 and ours[end] == theirs[end]:
+                del ours[end], theirs[end]
+        first, second = str(Path(*ours)), str(Path(*theirs))
+    return _shortened(first), _shortened(second)
+
+
+def _shortened(name: str) -> str:
+    if len(name) > LONGEST_NAME:
+        half = (LONGEST_NAME - 3) // 2
+        name = f"{name[:half]}...{name[-half:]}"
+    return printable(name)
 
 
 def write_pictures(

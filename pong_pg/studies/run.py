@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from pong_pg.games.rules import parse_atari_id
-from pong_pg.studies.analysis import Analysis, Table
+from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.execute import (
     SLOW_IMPORTS,
     Executor,
@@ -33,7 +33,14 @@ from pong_pg.studies.study import (
     with_values,
 )
 from pong_pg.studies.tuning import Search, next_round
-from pong_pg.support.errors import InputError, MachineError, RunError, command, require_extra
+from pong_pg.support.errors import (
+    InputError,
+    MachineError,
+    RunError,
+    aligned,
+    command,
+    require_extra,
+)
 from pong_pg.support.files import locked, visible_files
 from pong_pg.support.workers import WorkerPool, available_cores
 from pong_pg.training.code import keep_code, uses_own_code
@@ -122,9 +129,9 @@ class StudyResult:
 
     def __repr__(self) -> str:
         analysis = self._analysis
-        lines = [*_aligned(analysis.table()), ""]
+        lines = [*aligned(analysis.table()), ""]
         if analysis.overall:
-            lines += [*_aligned(analysis.grid()), ""]
+            lines += [*aligned(analysis.grid()), ""]
         lines += [*analysis.verdicts(), *analysis.verdicts_by_task(), *analysis.ranking_changes()]
         lines += analysis.differences()
         lines += [f"Note: {note}" for note in analysis.notes]
@@ -323,11 +330,6 @@ def _variant_record(
 ) -> dict[str, Any]:
     mean = fmean(scores) if scores else None
     return dict(name=name, tuned=tuned, scores=scores, score=mean, area=area)
-
-
-def _aligned(table: Table) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _data_frame(rows: list[dict[str, Any]]) -> "DataFrame":

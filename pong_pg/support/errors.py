@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,6 +42,17 @@ def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return type(error).__name__ + (f": {lines[0][:200]}" if lines else "")
+
+
+def printable(text: str) -> str:
+    """Takes out control characters, with which someone's name or message could redraw a table."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table for the terminal, in which each column is as wide as its widest cell."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [printable("  ".join(map(str.ljust, row, widths)).rstrip()) for row in table]
 
 
 @contextlib.contextmanager

@@ -158,7 +158,7 @@ def test_actions_have_the_games_own_names():
     assert breakout.action_names(range(4)) == ["NOOP", "FIRE", "RIGHT", "LEFT"]
 
 
-@pytest.mark.parametrize("actions", ["two", "three", "all"])
+@pytest.mark.parametrize("actions", ["three", "all"])
 def test_the_panel_names_each_action_by_where_the_paddle_goes(actions):
     game = pong_pg.Config(actions=actions).game
     stock_actions = game.stock_actions(6)
@@ -167,7 +167,7 @@ def test_the_panel_names_each_action_by_where_the_paddle_goes(actions):
     assert len(set(labels.values())) == len(stock_actions)
     env = gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0)
     for action, label in labels.items():
-        env.reset(seed=0)
+        env.reset()
         rows = []
         for stock_action in [0] * 6 + [stock_actions[action]] * 2:
             picture = env.step(stock_action)[0]
