@@ -83,6 +83,8 @@ def run(arguments: Sequence[str]) -> int:
         else:
             result = _run_from_flags(options, asked, command("compare", *arguments))
         print(f"\n{result}\n\nOpen {result.out / 'report.html'}")
+        if (result.out / "runs.png").exists():
+            print(f"Each run has a line in {result.out / 'runs.png'}")
         emit(result.as_dict())
     return 0 if result.has_scores else 1
 
@@ -96,7 +98,8 @@ def _parser() -> Parser:
         nargs="*",
         type=user_path,
         metavar="PATH",
-        help="a study file to run, or folders of finished runs to report on without training",
+        help="a study file to run; or a folder such as runs, or several run folders, to list, plot "
+        "and compare the runs that are there, without training",
     )
     add(
         "--surrogates",

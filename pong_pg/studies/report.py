@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import zip_longest
 from pathlib import Path
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 from pong_pg.settings.values import flag
 from pong_pg.studies.analysis import Analysis, Table
 from pong_pg.studies.illustrations import Video, objective_shape, record_video
+from pong_pg.studies.listing import ListedRun, listing_figure, listing_notes, listing_table
 from pong_pg.studies.plots import MAX_VARIANTS, paper_figures, report_figures
 from pong_pg.studies.results import differing_settings
 from pong_pg.support.errors import optional
@@ -38,7 +40,12 @@ LATEX_ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def write_report(
-    analysis: Analysis, out: Path, command: str, run_users_code: bool, pool: WorkerPool
+    analysis: Analysis,
+    out: Path,
+    command: str,
+    run_users_code: bool,
+    pool: WorkerPool,
+    listing: Sequence[ListedRun] = (),
 ) -> None:
     """Without `run_users_code`, whatever needs the user's own code is left out of the report."""
     write_tables(analysis, out)
@@ -61,7 +68,11 @@ def write_report(
     traced = {name: job.result() for name, job in tracing.items() if not job.exception()}
     shapes = {name: shape for name, shape in traced.items() if shape is not None}
     pictures = {}
-    for name, figure in report_figures(analysis, shapes):
+    figures = dict(report_figures(analysis, shapes))
+    lines_of_runs = listing_figure(listing)
+    if lines_of_runs is not None:
+        figures["runs"] = lines_of_runs
+    for name, figure in figures.items():
         png = _rendered(figure, "png")
         figure.set_layout_engine("none")  # it is laid out now, which is most of the work
         write_whole(out / f"{name}.pdf", _rendered(figure, "pdf"))
@@ -72,7 +83,7 @@ def write_report(
     for label, job in recording.items():
         error = job.exception()
         videos[label] = Video(None, f"no video: {error}") if error else job.result()
-    page = _page(analysis, pictures, videos, command)
+    page = _page(analysis, pictures, videos, command, listing)
     write_whole(out / "report.html", page.encode(errors="replace"))
 
 
@@ -108,7 +119,11 @@ def _rendered(figure: Figure, file_format: str) -> bytes:
 
 
 def _page(
-    analysis: Analysis, pictures: dict[str, str], videos: dict[str, Video], command: str
+    analysis: Analysis,
+    pictures: dict[str, str],
+    videos: dict[str, Video],
+    command: str,
+    listing: Sequence[ListedRun],
 ) -> str:
     names = differing_settings([group.settings for group in analysis.groups])
     differences = [["variant", *map(flag, names)]]
@@ -124,6 +139,8 @@ def _page(
         videos=videos,
         differences=differences if names else None,
         command=command,
+        listing=listing_table(listing) if listing else None,
+        listing_notes=listing_notes(listing),
     )
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -281,7 +281,7 @@ def differing_settings(all_settings: Sequence[Settings]) -> list[str]:
     return names
 
 
-def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
+def find_runs(places: Sequence[Path], leave_out: Collection[Path] = ()) -> list[PlannedRun]:
     """The runs in some studies, run folders, or parents of run folders.
 
     Outside a study, the runs in one parent that have the same settings make one variant.
@@ -298,7 +298,7 @@ def find_runs(places: Sequence[Path]) -> list[PlannedRun]:
         folders = sorted(file.parent for file in place.rglob("config.toml"))
         if not folders:
             raise InputError(f"there are no runs in {place}. Name run folders, or their parent.")
-        for folder in map(RunFolder, folders):
+        for folder in (RunFolder(path) for path in folders if path not in leave_out):
             settings = folder.read_settings()
             parent = "" if folder.path == place else str(place)
             known = identified(settings, folder.path)

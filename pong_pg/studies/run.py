@@ -3,7 +3,7 @@
 import contextlib
 import html
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -20,6 +20,13 @@ from pong_pg.studies.execute import (
     registrations,
     still_to_do,
     try_out,
+)
+from pong_pg.studies.listing import (
+    ListedRun,
+    list_runs,
+    listing_notes,
+    listing_table,
+    unreadable_runs,
 )
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import Request
@@ -39,6 +46,7 @@ from pong_pg.support.errors import (
     RunError,
     aligned,
     command,
+    printable,
     require_extra,
 )
 from pong_pg.support.files import locked, visible_files
@@ -51,7 +59,7 @@ if TYPE_CHECKING:
 
 # A report's files have these names, without their endings. A new report may replace an old one.
 REPORT_FILES = {"report", "results", "trials", "paper", "scores", "overall", "curves", "tuning"}
-REPORT_FILES |= {"diagnostics", "measurements", "own-metrics", "objectives"}
+REPORT_FILES |= {"diagnostics", "measurements", "own-metrics", "objectives", "runs"}
 
 Watch = Callable[[str, int], OnProgress]
 """This is told what is about to begin and how many runs that is, and returns who to keep posted."""
@@ -63,6 +71,8 @@ class StudyResult:
 
     out: Path
     _analysis: Analysis
+    _listing: Sequence[ListedRun] = ()
+    """Each run by itself, in a report on run folders."""
 
     @property
     def comparisons(self) -> list[dict[str, Any]]:
@@ -123,9 +133,13 @@ class StudyResult:
                 variants.append(record)
         else:
             variants = [records[name] for name in analysis.variant_names]
-        return dict(
+        result: dict[str, Any] = dict(
             comparisons=self.comparisons, variants=variants, notes=analysis.notes, out=str(self.out)
         )
+        if self._listing:
+            result["runs"] = [run.as_dict() for run in self._listing]
+            result["notes"] = analysis.notes + listing_notes(self._listing)
+        return result
 
     def __repr__(self) -> str:
         analysis = self._analysis
@@ -135,7 +149,9 @@ class StudyResult:
         lines += [*analysis.verdicts(), *analysis.verdicts_by_task(), *analysis.ranking_changes()]
         lines += analysis.differences()
         lines += [f"Note: {note}" for note in analysis.notes]
-        return "\n".join(lines)
+        if self._listing:  # It comes last, where a terminal still shows it.
+            lines += ["", *aligned(listing_table(self._listing)), *listing_notes(self._listing)]
+        return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
         """A notebook shows the report, in a frame that keeps its styles out of the notebook's."""
@@ -186,14 +202,20 @@ def run_study(request: Request, watch: Watch | None = None) -> StudyResult:
 def report_on(places: list[Path], out: Path | None) -> StudyResult:
     """Report on runs that exist. They may be someone else's, so none of their code is run."""
     study = load_study(places[0]) if len(places) == 1 else None
+    listing = []
     if study:
         analysis = _analyse(study, places[0])
     else:
-        analysis = Analysis([read_run(run) for run in find_runs(places)])
+        unreadable = unreadable_runs(places)
+        runs = [read_run(run) for run in find_runs(places, leave_out=unreadable)]
+        if not runs:
+            raise InputError(next(iter(unreadable.values())))
+        analysis = Analysis(runs)
+        listing = list_runs(places, runs, unreadable)
     out = out or new_folder("studies", "report")
     _require_unused(out, REPORT_FILES)
     with locked(out), contextlib.closing(WorkerPool(1, *SLOW_IMPORTS)) as pool:
-        return _report(analysis, out, command("compare", *places), False, pool)
+        return _report(analysis, out, command("compare", *places), False, pool, listing)
 
 
 def _plan_in_folder(request: Request) -> tuple[Study, Study | None, Path]:
@@ -317,12 +339,17 @@ def _analyse(study: Study, out: Path) -> Analysis:
 
 
 def _report(
-    analysis: Analysis, out: Path, reproduce: str, run_users_code: bool, pool: WorkerPool
+    analysis: Analysis,
+    out: Path,
+    reproduce: str,
+    run_users_code: bool,
+    pool: WorkerPool,
+    listing: Sequence[ListedRun] = (),
 ) -> StudyResult:
     from pong_pg.studies.report import write_report  # matplotlib is slow to import
 
-    write_report(analysis, out, reproduce, run_users_code, pool)
-    return StudyResult(out, analysis)
+    write_report(analysis, out, reproduce, run_users_code, pool, listing)
+    return StudyResult(out, analysis, listing)
 
 
 def _variant_record(

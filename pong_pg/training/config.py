@@ -128,11 +128,11 @@ def describe_recipe(config: Config) -> str:
     names = [name for name in FIELDS if name not in _NOT_OF_THE_RECIPE]
     if settings["objective"] == settings["surrogate"]:
         names.remove("objective")
-    changes = [_as_flag(name, settings[name]) for name in names if settings[name] != usual[name]]
+    changes = [as_flag(name, settings[name]) for name in names if settings[name] != usual[name]]
     return f"{text}, but with {', '.join(changes)}." if changes else f"{text}, unchanged."
 
 
-def _as_flag(name: str, value: Any) -> str:
+def as_flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
     if name in NAMES_CODE:

@@ -1,0 +1,338 @@
+"""Lists run folders one by one, so that a person can find a run again, and draws their lines.
+
+The rest of a report joins the runs that have the same settings into variants. Here each run stands
+by itself, under its folder's name. No user's code is run.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pong_pg.algorithms.choose import ALGORITHMS
+from pong_pg.games.choose import game_class
+from pong_pg.settings.declared import DECLARED_DEFAULTS
+from pong_pg.settings.merging import OWN_ALGORITHM, find_recipe, merge, over_defaults
+from pong_pg.settings.values import Settings
+from pong_pg.studies.results import (
+    INCIDENTAL,
+    RunResult,
+    game_played,
+    metrics_with_values,
+    read_run,
+)
+from pong_pg.studies.statistics import smoothed
+from pong_pg.studies.study import PlannedRun
+from pong_pg.support.errors import InputError, printable
+from pong_pg.training.code import identified
+from pong_pg.training.config import as_flag
+from pong_pg.training.folder import RunFolder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure, SubFigure
+
+# The defaults of the other settings depend on these, and each of these on the ones before it.
+CHOOSE_THE_DEFAULTS = ("env", "algo", "preset", "network", "surrogate")
+MOST_FLAGS_SHOWN = 5
+LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")  # Each goes with ten colours.
+MOST_LINES = 10 * len(LINE_STYLES)
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    name: str
+    folder: Path
+    date: datetime
+    """When it last trained."""
+    result: RunResult | None
+    """None if it cannot be read."""
+    reason: str
+    """Why it has no score, if it has none."""
+    game: str
+    apart: Settings
+    """The settings that set it apart from the others, with the most telling first."""
+
+    @property
+    def status(self) -> str:
+        if self.result is None:
+            return "unreadable"
+        if self.result.status == "unfinished" and self.result.trained:
+            return "not scored"
+        if self.result.status == "unfinished" and self.result.folder.finished:
+            return "damaged"  # It has a summary, but that or its metrics could not be read.
+        return self.result.status
+
+    @property
+    def steps(self) -> int | None:
+        """The steps that it has taken so far."""
+        if self.result is None:
+            return None
+        if self.result.trained:
+            return int(self.result.summary["steps"])
+        return int(np.nanmax(self.result.metrics.get("steps", np.zeros(0)), initial=0))
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `compare.py --json` prints of it."""
+        summary = self.result.summary if self.result else {}
+        return {
+            "name": self.name,
+            "folder": str(self.folder),
+            "date": self.date.isoformat(timespec="seconds"),
+            "game": self.game or None,
+            "status": self.status,
+            "steps": self.steps,
+            "score": summary.get("score"),
+            "score_sticky": summary.get("score_sticky"),
+            "apart": self.apart,
+        }
+
+
+def unreadable_runs(places: Sequence[Path]) -> dict[Path, str]:
+    """Returns the reason for each run whose settings are damaged, or whose format is too new."""
+    reasons = {}
+    for place in places:
+        for config in sorted(place.rglob("config.toml")):
+            folder = RunFolder(config.parent)
+            try:
+                settings = folder.read_settings()
+                identified(settings, folder.path)
+                read_run(PlannedRun("", settings, folder))
+            except InputError as error:
+                reasons[folder.path] = str(error)
+    return reasons
+
+
+def list_runs(
+    places: Sequence[Path], runs: Sequence[RunResult], unreadable: Mapping[Path, str]
+) -> list[ListedRun]:
+    """Returns the runs that were found in `places`, oldest first."""
+    # A run is found twice if both it and its parent were named.
+    runs = list({run.folder.path.resolve(): run for run in runs}.values())
+    listed = []
+    for run, apart in zip(runs, _what_sets_apart(runs), strict=True):
+        path, game = run.folder.path, game_played(run.comparable_settings)
+        listed.append(
+            ListedRun(_name(path, places), path, _date(path), run, run.reason, game, apart)
+        )
+    for path, reason in unreadable.items():
+        listed.append(ListedRun(_name(path, places), path, _date(path), None, reason, "", {}))
+    return sorted(listed, key=lambda run: (run.date, run.name))
+
+
+def _name(folder: Path, places: Sequence[Path]) -> str:
+    if len(places) == 1 and folder != places[0]:
+        return str(folder.relative_to(places[0]))
+    return str(folder)
+
+
+def _date(folder: Path) -> datetime:
+    """A run saves no date, so we take that of the file that its training wrote last."""
+    for name in ("history.json", "metrics.csv", "config.toml"):
+        if (folder / name).exists():
+            return datetime.fromtimestamp((folder / name).stat().st_mtime)
+    return datetime.now()  # This is a study's run that has not begun.
+
+
+# What sets a run apart
+
+
+def _what_sets_apart(runs: Sequence[RunResult]) -> list[Settings]:
+    """Returns, for each run, those of its flags that the runs do not all agree on."""
+    all_settings = [run.comparable_settings for run in runs]
+    runs_with = Counter(item for settings in all_settings for item in settings.items())
+    games_and_envs = {(game_played(settings), settings["env"]) for settings in all_settings}
+    envs_of_game = Counter(game for game, _ in games_and_envs)
+
+    result = []
+    for run, settings in zip(runs, all_settings, strict=True):
+        sharers = {name: runs_with[name, settings[name]] for name in _flags_of(run.settings)}
+        names = [name for name in sharers if sharers[name] < len(runs)]
+        if "env" in names and envs_of_game[game_played(settings)] == 1:
+            names.remove("env")  # The table's column for the game says as much.
+        first = [name for name in names if name in CHOOSE_THE_DEFAULTS]
+        rarest_first = sorted(
+            (name for name in names if name not in first), key=sharers.__getitem__
+        )
+        result.append({name: settings[name] for name in first + rarest_first})
+    return result
+
+
+def _flags_of(settings: Settings) -> list[str]:
+    """Returns the names of the settings that train.py would have to be given to make this run.
+
+    That leaves out all that follows from another setting, such as the values of a preset.
+    """
+    given: Settings = {}
+    for name in CHOOSE_THE_DEFAULTS:
+        if settings[name] != _defaults(given)[name]:
+            given[name] = settings[name]
+    defaults = _defaults(given)
+    others = [name for name in settings if name == "seed" or name not in INCIDENTAL]
+    others = [name for name in others if settings[name] != defaults[name]]
+    if "steps" in others and "stop_at_points" in others and not settings["stop_at_points"]:
+        others.remove("stop_at_points")  # --steps turns it off.
+    return [*given, *others]
+
+
+def _defaults(given: Settings) -> Settings:
+    """Fills in the other settings as a Config does, but without loading a user's algorithm."""
+    env, algo, preset = ((DECLARED_DEFAULTS | given)[name] for name in ("env", "algo", "preset"))
+    game = game_class(env)
+    algorithm = algo if algo in ALGORITHMS else OWN_ALGORITHM
+    recipe = find_recipe(game.kind, given.get("network"), algorithm, preset)
+    return over_defaults(merge([given]), recipe, {}, game.said_by_id(env))
+
+
+# The table
+
+
+def listing_table(runs: Sequence[ListedRun]) -> list[list[str]]:
+    """A header, and a row for each run. A column that is empty in every row is left out."""
+    several_games = len({run.game for run in runs if run.game}) > 1
+    rows = []
+    for run in runs:
+        summary = run.result.summary if run.result else {}
+        rows.append(
+            {
+                "run": run.name,
+                "date": f"{run.date:%Y-%m-%d %H:%M}",
+                "game": run.game if several_games else "",
+                "steps": "" if run.steps is None else f"{run.steps:,}",
+                "score": _score_text(summary.get("score")) or _score_in_training(run),
+                "sticky": _score_text(summary.get("score_sticky")),
+                "status": "" if run.status == "finished" else run.status,
+                "what sets it apart": _as_flags(run.apart),
+            }
+        )
+    shown = [name for name in rows[0] if any(row[name] for row in rows)]
+    return [shown, *([row[name] or "-" for name in shown] for row in rows)]
+
+
+def listing_notes(runs: Sequence[ListedRun]) -> list[str]:
+    notes = []
+    if any(run.status != "finished" and score_metric(run) for run in runs):
+        notes.append("A score with ~ is the last one seen in training, since the run has no other.")
+    if len(_runs_to_draw(runs)) > MOST_LINES:
+        notes.append(f"Only the latest {MOST_LINES} runs are drawn. Name the ones that you want.")
+    for run in runs:
+        has_ordinary_reason = run.reason in ("", "it has not ended", "it was not scored")
+        if not has_ordinary_reason:
+            notes.append(f"{run.name}: {run.reason}")
+    return notes
+
+
+def _score_text(score: float | None) -> str:
+    if score is None:
+        return ""
+    return f"{score:.3f}" if 0 < abs(score) < 0.1 else f"{score:.1f}"
+
+
+def _score_in_training(run: ListedRun) -> str:
+    metric = score_metric(run)
+    if run.result is None or metric is None:
+        return ""
+    scores = run.result.metrics[metric]
+    return "~" + _score_text(scores[np.isfinite(scores)][-1])
+
+
+def _as_flags(settings: Settings) -> str:
+    flags = [as_flag(name, value) for name, value in settings.items()]
+    if len(flags) > MOST_FLAGS_SHOWN + 1:
+        flags[MOST_FLAGS_SHOWN:] = [f"and {len(flags) - MOST_FLAGS_SHOWN} more"]
+    return " ".join(flags)
+
+
+# The lines
+
+
+def score_metric(run: ListedRun) -> str | None:
+    """The metric that best shows its score through training, if it has any."""
+    known = metrics_with_values([run.result]) if run.result else []
+    return next((name for name in ("expected_score", "score") if name in known), None)
+
+
+def listing_figure(runs: Sequence[ListedRun]) -> "Figure | None":
+    """A row of plots for each game, with a line for each run. It is None if there is no line."""
+    from matplotlib.figure import Figure  # It is slow to import.
+
+    by_game: dict[str, list[ListedRun]] = {}
+    for run in _runs_to_draw(runs)[-MOST_LINES:]:
+        by_game.setdefault(run.game, []).append(run)
+    if not by_game:
+        return None
+    heights = [max(3.6, 0.8 + 0.2 * len(its_runs)) for its_runs in by_game.values()]
+    figure = Figure(figsize=(12, sum(heights)), layout="constrained")
+    rows = figure.add_gridspec(len(by_game), 1, height_ratios=heights)
+    for number, (game, its_runs) in enumerate(by_game.items()):
+        _draw_game(figure.add_subfigure(rows[number]), game, its_runs)
+    return figure
+
+
+def _runs_to_draw(runs: Sequence[ListedRun]) -> list[ListedRun]:
+    return [run for run in runs if _lines_of(run)]
+
+
+def _lines_of(run: ListedRun) -> dict[str, str]:
+    """Returns the metric that the run draws in each plot, by the plot's title.
+
+    A short run may end no game, and so have no score. Its points still make a line.
+    """
+    known = metrics_with_values([run.result]) if run.result else []
+    lines = {}
+    metric = score_metric(run)
+    if metric is not None:
+        lines["Score"] = metric
+    if "points_won" in known:
+        lines["Share of points won"] = "points_won"
+    elif "window_score" in known:
+        lines["Score in one rollout"] = "window_score"
+    return lines
+
+
+def _draw_game(row: "SubFigure", game: str, runs: Sequence[ListedRun]) -> None:
+    from matplotlib import colormaps
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import EngFormatter, NullFormatter
+
+    titles = sorted({title for run in runs for title in _lines_of(run)})
+    plots = {title: row.add_subplot(1, len(titles), 1 + titles.index(title)) for title in titles}
+    keys = []
+    for number, run in enumerate(runs):
+        assert run.result is not None
+        metrics = run.result.metrics
+        style: dict[str, Any] = {"color": colormaps["tab10"](number % 10)}
+        style["linestyle"] = LINE_STYLES[number // 10]
+        keys.append(Line2D([], [], **style))
+        for title, metric in _lines_of(run).items():
+            steps, values = smoothed(metrics["steps"], metrics[metric])
+            # A dot marks the end, which also keeps a line of one point from being invisible.
+            plots[title].plot(steps, values, marker="o", markersize=4, markevery=[-1], **style)
+
+    lengths = [run.steps or 0 for run in runs]
+    for title, axes in plots.items():
+        axes.set_title(f"{game}: {title.lower()}", parse_math=False)
+        axes.set_xlabel("steps")
+        axes.grid(alpha=0.25)
+        if max(lengths) > 10 * median(lengths):  # Most lines would be squeezed against the edge.
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        else:
+            axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    names = [_legend_name(run.name) for run in runs]
+    last = plots[titles[-1]]
+    legend = last.legend(
+        keys, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def _legend_name(name: str) -> str:
+    """Shortens a long name in its middle, since runs' names differ at either end."""
+    return printable(name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}")
