@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import ROOT, header, measure, peer_seconds, row, workspace
+from pong_pg.maths.intervals import ALPHA
 from pong_pg.studies.statistics import (
-    ALPHA,
     BATCH,
     LOOKS,
     decide_in_batches,

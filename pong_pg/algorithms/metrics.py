@@ -11,7 +11,9 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pong_pg.maths.distributions import Distribution
@@ -24,7 +26,7 @@ Metrics = dict[str, Any]
 
 # The training loop writes these columns, whatever the algorithm is.
 OF_THE_RUN = {"update", "steps", "frames", "games", "seconds", "steps_per_second"}
-OF_THE_RUN |= {"score", "window_score", "points_won", "rally_steps"}
+OF_THE_RUN |= {"expected_score", "score", "window_score", "points_won", "rally_steps"}
 # Our algorithms add some of these.
 BUILT_IN = OF_THE_RUN | {"entropy", "explained_variance", "policy_loss", "value_loss", "grad_norm"}
 BUILT_IN |= {"kl", "clip_fraction", "step_accepted", "step_fraction", "gradient_steps"}
@@ -36,6 +38,7 @@ NOISE = {
 }
 RATIO_SPREAD = "ratio_spread_"
 
+STEPS_TO_AVERAGE = 140  # this is four of Pong's shortest rallies
 MAX_GROUPS = 16  # each group of envs costs a backward pass, and more of them would add little
 SAMPLES_AT_ONCE = 4096
 
@@ -48,6 +51,22 @@ def own_columns(names: Collection[str]) -> list[str]:
     """The columns that a user's code has added."""
     ours = {*BUILT_IN, *NOISE, *spread_columns(names)}
     return [name for name in names if name not in ours]
+
+
+def without_lockstep(column: ArrayLike, rollout_steps: int) -> np.ndarray:
+    """A column of a run on Pong, as a moving average that is fit to be plotted.
+
+    All envs start together, so one short rollout holds only serves and another only misses. That
+    puts waves into every column, which say nothing about the policy. Empty cells stay empty.
+    """
+    values = np.asarray(column, float)
+    window = np.ones(math.ceil(STEPS_TO_AVERAGE / rollout_steps))
+    if len(values) < len(window):
+        return values
+    known = np.isfinite(values)
+    sums = np.convolve(np.where(known, values, 0), window, "same")
+    counts = np.convolve(known, window, "same")
+    return np.where(known, sums / np.maximum(counts, 1), np.nan)
 
 
 def averaged(steps: Iterable[Metrics]) -> Metrics:

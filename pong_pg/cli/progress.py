@@ -14,7 +14,8 @@ from rich.text import Text
 from pong_pg.studies.study import PlannedRun
 
 SECONDS_BETWEEN_LINES = 3.0
-_SHOWN = dict(score=".1f", window_score=".1f", points_won=".0%", rally_steps=".0f", entropy=".2f")
+_SHOWN = dict(expected_score=".1f", score=".1f", window_score=".1f")
+_SHOWN |= dict(points_won=".0%", rally_steps=".0f", entropy=".2f")
 Show = Callable[[float, str], None]
 """Takes the share of the work that is done, and a line about it."""
 
@@ -56,6 +57,7 @@ class TrainingProgress:
         self.rate = 0.0  # a running mean of the steps in a second
         self.first_end = 0
         self.updates = 0
+        self.expected_score: float | None = None  # the latest, since not every row has one
 
     def __call__(self, row: dict[str, Any], end: int) -> None:
         self.first_end = self.first_end or end
@@ -71,12 +73,17 @@ class TrainingProgress:
             left = duration(max(end - row["steps"], 0) / self.rate)
             pace += f"  {self.rate:,.0f} steps/s  {at_most}{left} left"
 
+        if "expected_score" in row:
+            if row["expected_score"] is not None:
+                self.expected_score = row["expected_score"]
+            row = row | {"expected_score": self.expected_score}
+            del row["score"]  # the training games that have ended lag far behind the policy
         figures = []
         for name, style in _SHOWN.items():
             if name in row:
                 value = "-" if row[name] is None else format(row[name], style)
                 figures.append(f"{name.replace('_', ' ')} {value}")
-        self.show(row["steps"] / end, f"{pace}\n{'  '.join(figures)}")
+        self.show(row["steps"] / end, f"{'  '.join(figures)}\n{pace}")
 
 
 class StudyProgress:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.main import STARTED
@@ -73,10 +73,7 @@ def _report(result: "Result", config: "Config", saved_network: str) -> None:
     """`saved_network` names the run's own copy of a user's network."""
     summary, is_atari = result.summary, config.game.emulated
     if result.score is not None:
-        count = len(summary["scores"])
-        games = "1 game" if count == 1 else f"{count} games"
-        sticky = f", and {result.score_sticky:.1f} with sticky actions" if is_atari else ""
-        print(f"Score: {result.score:.1f}{sticky} (mean of {games}).")
+        _report_scores(summary, config)
     frames = f" ({summary['frames']:,} frames)" if is_atari else ""
     print(f"{result.steps:,} steps{frames} in {result.train_seconds:.1f} s. Saved in {result.out}:")
     print("  " + "  ".join(name for name in OUTPUTS if (result.out / name).exists()))
@@ -88,6 +85,34 @@ def _report(result: "Result", config: "Config", saved_network: str) -> None:
         own_code += ["--env", config.env]
     print("Watch it:  ", command("play", result.out, *own_code, "--video", "game.mp4", "--panel"))
     print("Train more:", command("train", "--resume", result.out, "--steps", 2 * result.steps))
+
+
+def _report_scores(summary: dict[str, Any], config: "Config") -> None:
+    """The summary of an older run has no intervals, and may not say where it was scored."""
+    count = len(summary["scores"])
+    games = "1 game" if count == 1 else f"{count} games"
+    stock = "stock ALE" if config.game.emulated else "stock Gymnasium"
+    if summary.get("scored_on") != "engine":
+        where = stock
+    elif summary["engine"] == "fast":
+        where = "the exact engine"
+    else:
+        where = "the envs that trained"
+
+    scores = f"{summary['score']:.1f}"
+    if summary["score_sticky"] is not None:
+        scores += f", and {summary['score_sticky']:.1f} with sticky actions"
+    print(f"Score: {scores} (mean of {games} on {where}).")
+    if summary.get("score_interval"):
+        intervals = "{:.1f} to {:.1f}".format(*summary["score_interval"])
+        if summary["score_sticky_interval"]:
+            low, high = summary["score_sticky_interval"]
+            intervals += f", and {low:.1f} to {high:.1f} with sticky actions"
+        print(f"95% interval: {intervals}.")
+    if summary.get("stock_check") is not None:
+        sticky = " with sticky actions" if config.sticky else ""
+        score = f"{summary['stock_check']:g}{sticky}"
+        print(f"As a check, the video's game was played to its end on {stock}: it scored {score}.")
 
 
 def _list_surrogates() -> None:

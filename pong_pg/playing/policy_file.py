@@ -22,7 +22,7 @@ from pong_pg.fast.twins import attach_twin
 from pong_pg.games.choose import game_for
 from pong_pg.games.game import Game
 from pong_pg.networks.network import Spaces
-from pong_pg.networks.policy import NETWORKS, Actor, Policy, Stream
+from pong_pg.networks.policy import NETWORKS, Actor, Forward, Policy, Stream
 from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
 from pong_pg.support.errors import InputError, quoted
@@ -54,11 +54,15 @@ class SavedPolicy:
         """Prepares to play a new episode in several envs, each with its own random numbers."""
         if self.greedy:
             streams = [None] * len(streams)
-        if self.context is not None:
-            forward = with_context(self.policy, self.context)
-            return Actor(self.policy, forward, len(streams), streams)
-        attach_twin(self.policy)
-        return Actor(self.policy, self.policy, len(streams), streams)
+        if self.context is None:
+            attach_twin(self.policy)
+        return Actor(self.policy, self.forward(), len(streams), streams)
+
+    def forward(self) -> Forward:
+        """What gives the logits in one new episode of each env."""
+        if self.context is None:
+            return self.policy
+        return with_context(self.policy, self.context)
 
     def require_trust(self, named_env: str | None) -> None:
         """Refuses an env whose id would import a module, unless the user has named it too."""

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from pong_pg.fast.envs import Engine
-from pong_pg.games.game import EpisodeId, Episodes
+from pong_pg.fast.twins import attach_twin
+from pong_pg.games.game import Envs, EpisodeId, Episodes
 from pong_pg.networks.policy import Behaviour
 from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
@@ -78,16 +79,23 @@ def play_on_engine(
         rules["sticky"] = series.sticky
     task = replace(saved.game, **rules)
     rng = series.rng(2)
+    if saved.context is None:
+        attach_twin(saved.policy, engine.workers or available_cores())
     scores: list[float] = []
     for start in range(0, games, ENGINE_GAMES_AT_ONCE):
         num_envs = min(ENGINE_GAMES_AT_ONCE, games - start)
-        with contextlib.closing(engine.make_envs(task, num_envs, copy=False)) as envs:
-            behaviour = Behaviour(saved.actor([None]).forward, saved.greedy)
-            compiled = CompiledCollector.can_play(envs, saved.policy, behaviour)
-            options = RolloutOptions(num_envs, COMPILED_STEPS_AT_ONCE if compiled else 1)
-            kind = CompiledCollector if compiled else Collector
-            scores += _first_games(kind(envs, saved.policy, behaviour, options, 1.0, rng))
+        with one_thread(), contextlib.closing(engine.make_envs(task, num_envs, copy=False)) as envs:
+            scores += _first_games(collector_for(saved, envs, rng))
     return scores
+
+
+def collector_for(saved: SavedPolicy, envs: Envs, rng: np.random.Generator) -> Collector:
+    """Makes what plays these envs with the policy, for a few steps in each call of its `play`."""
+    behaviour = Behaviour(saved.forward(), saved.greedy)
+    compiled = CompiledCollector.can_play(envs, saved.policy, behaviour)
+    options = RolloutOptions(envs.num_envs, COMPILED_STEPS_AT_ONCE if compiled else 1)
+    kind = CompiledCollector if compiled else Collector
+    return kind(envs, saved.policy, behaviour, options, 1.0, rng)
 
 
 def _first_games(collector: Collector) -> list[float]:

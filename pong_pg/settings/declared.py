@@ -458,12 +458,16 @@ class Outputs:
         "without and with sticky actions",
     )
     eval_games: int = setting(
-        3, "how many games each of those scores is the mean of", low=1, high=10_000
+        3,
+        "how many games each of those scores is the mean of. The default is smaller for other "
+        "games, and wherever so many would take long beside the training",
+        low=1,
+        high=10_000,
     )
     eval_on: str = setting(
         "stock",
         "where those games are played. stock: on Gymnasium's own environment; engine: on the "
-        "--engine that trained, which is quicker",
+        "--engine that trained, which is quicker. Without the fast engine, the default is stock",
         choices=("stock", "engine"),
     )
     curve: bool = setting(True, "after training, plot its progress in curve.png")

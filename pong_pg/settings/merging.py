@@ -17,6 +17,8 @@ OWN_ALGORITHM = "your own"
 # A saved config lists every setting, and then this key. It names the preset and the surrogate that
 # the others were worked out for, so that we can tell if either has been edited since.
 SPELLED_OUT = "spelled_out"
+# Every recipe for Pong has these. training/config.py lowers them where they would take too long.
+SCORING_OF_PONG: Settings = {"eval_on": "engine", "eval_games": 100}
 _WITHOUT_CLIPPING = {"clip": "logprob", "course-clip": "course-ratio"}
 
 FillIn = Callable[[Settings], Settings]
@@ -42,6 +44,8 @@ class Recipe(NamedTuple):
 
     def values(self) -> Settings:
         values = recipes.RECIPES[self.used] | recipes.NETWORK_NEEDS.get(self.wanted.family, {})
+        if self.used.game == "pong":
+            values = SCORING_OF_PONG | values
         if self.for_own_network and self.used.game == "pong" and "screens" not in values:
             values |= recipes.OWN_NETWORK_ON_PONG
         if self.wanted.algorithm == OWN_ALGORITHM:

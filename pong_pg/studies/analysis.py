@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from pong_pg.algorithms.surrogate import flaws_of
+from pong_pg.maths.intervals import Estimate, mean_estimate
 from pong_pg.settings.values import Settings, flag
 from pong_pg.studies.comparisons import (
     RULES,
@@ -26,9 +27,7 @@ from pong_pg.studies.statistics import (
     BATCH,
     LOOKS,
     POCOCK_LEVEL,
-    Estimate,
     iqm_estimate,
-    mean_estimate,
     present,
 )
 from pong_pg.studies.study import SEEDS_IN_A_TRIAL, Study, label_of
@@ -132,7 +131,8 @@ class Analysis:
     def _row(self, task: TaskResults, group: Group) -> dict[str, str]:
         finished, planned = len(group.finished), len(group.runs)
         iqm = iqm_estimate([task.scores(group)])
-        area_style = ".1%" if task.has_rallies else f".{task.decimals}f"
+        area = group.expected_score_area if task.progress_metric == "expected_score" else group.area
+        area_style = ".1%" if task.progress_metric == "points_won" else f".{task.decimals}f"
         row = {
             "task": task.name if len(self.tasks) > 1 else "",
             "variant": group.name,
@@ -141,7 +141,7 @@ class Analysis:
             "score [95%]": _mean_text(task.scores(group, "score"), task.decimals),
             "sticky [95%]": _mean_text(task.scores(group, "score_sticky"), task.decimals),
             "IQM [95%]": iqm.text(task.decimals) if iqm else "",
-            "area under curve": "" if group.area is None else format(group.area, area_style),
+            "area under curve": "" if area is None else format(area, area_style),
         }
         for score in MILESTONES:
             row[f"steps to {score}"] = _median_steps(group, score) if task.has_rallies else ""

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, fields, replace
 from statistics import fmean
 from typing import Any
 
+from pong_pg.maths.intervals import ALPHA, Estimate
 from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import Settings
 from pong_pg.studies import statistics
 from pong_pg.studies.results import Group, TaskResults, differing_settings
-from pong_pg.studies.statistics import ALPHA, Estimate, Pair, Scores, Significance, present
+from pong_pg.studies.statistics import Pair, Scores, Significance, present
 
 # These settings change the rules under which a score is made.
 RULES = GAME_FIELDS.keys() - {"frame_stack", "actions"}

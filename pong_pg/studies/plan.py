@@ -9,9 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pong_pg.algorithms.choose import declared_algorithm
-from pong_pg.fast.envs import numba_obstacle
 from pong_pg.settings.declared import FIELDS
-from pong_pg.settings.merging import SPELLED_OUT
+from pong_pg.settings.merging import SCORING_OF_PONG, SPELLED_OUT
 from pong_pg.settings.values import Settings, fields_of, flag
 from pong_pg.studies.request import AUTO, Request, check_size
 from pong_pg.studies.results import game_played
@@ -30,7 +29,7 @@ from pong_pg.studies.study import (
 )
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import anchored, code_references, identified
-from pong_pg.training.config import Config, overlay, refuse_large_batches
+from pong_pg.training.config import Config, overlay, refuse_large_batches, uses_fast_engine
 from pong_pg.usercode.copies import is_copy
 from pong_pg.usercode.references import is_reference, is_whole, parameters_of, source_of
 
@@ -207,10 +206,9 @@ def _scoring(drafts: Mapping[str, Config], known: list[Variant]) -> Settings:
     """All variants are scored alike: by many games on the fast engine, if it can play them all."""
     if known:
         return {name: known[0].settings[name] for name in ("eval_on", "eval_games")}
-    slow = any(c.game.obstacle_to_fast_engine or c.engine == "ale" for c in drafts.values())
-    if slow or numba_obstacle():
-        return {}
-    return {"eval_on": "engine", "eval_games": 100}
+    if all(map(uses_fast_engine, drafts.values())):
+        return SCORING_OF_PONG
+    return {"eval_on": "stock"}
 
 
 def _common_ranges(known: list[Variant], changes: Settings) -> dict[str, Range]:

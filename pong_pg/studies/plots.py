@@ -14,11 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
+from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns, without_lockstep
+from pong_pg.maths.intervals import mean_estimate
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.illustrations import RATIOS
 from pong_pg.studies.results import Group, RunResult, TaskResults, metrics_with_values
-from pong_pg.studies.statistics import Curve, band_of, mean_estimate, smoothed
+from pong_pg.studies.statistics import Curve, band_of, smoothed
 from pong_pg.studies.study import folder_name
 from pong_pg.studies.tuning import Search
 
@@ -26,6 +27,7 @@ FEW_VARIANTS = 4  # with more than this, overlapping bands cannot be read
 MAX_VARIANTS, MAX_TASKS, MAX_PANELS = 40, 12, 40  # what lies beyond these is not drawn
 PAGE_WIDTH, PAPER_WIDTH = 11, 5  # inches
 TITLES = NOISE | {
+    "expected_score": "Expected score in whole games",
     "points_won": "Share of points won",
     "window_score": "Score in one rollout",
     "score": "Score of recent training games",
@@ -214,8 +216,16 @@ def _overall_figure(analysis: Analysis, colours: Colours, width: float) -> Figur
 
 
 def _curves_of(runs: Sequence[RunResult], x: str, y: str) -> list[Curve]:
-    drawable = [run.metrics for run in runs if x in run.metrics and y in run.metrics]
-    return [smoothed(m[x], m[y]) for m in drawable if np.isfinite(m[y]).any()]
+    curves = []
+    for run in runs:
+        if x not in run.metrics or y not in run.metrics or not np.isfinite(run.metrics[y]).any():
+            continue
+        values = run.metrics[y]
+        has_rallies = "points_won" in run.metrics
+        if has_rallies and y != "expected_score" and not run.settings["fresh_rollouts"]:
+            values = without_lockstep(values, run.settings["rollout_steps"])
+        curves.append(smoothed(run.metrics[x], values))
+    return curves
 
 
 def _draw_curves(

@@ -22,6 +22,7 @@ from pong_pg.studies.study import PlannedRun, label_of, load_study
 from pong_pg.support.errors import InputError, MachineError
 from pong_pg.support.files import NewerFormat, read_json, write_json
 from pong_pg.training.code import identified
+from pong_pg.training.expected import has_expected_scores
 from pong_pg.training.folder import RunFolder
 
 FAILURE_FILE = "failure.json"
@@ -31,8 +32,8 @@ INCIDENTAL |= {"evaluate", "eval_games", "eval_on", "curve", "measure"}
 INCIDENTAL |= {"video", "video_seconds", "progress_video"}
 # Each is a score at Pong, with the share of the points that a player must win to get it.
 MILESTONES = {0: 0.5, 18: 21 / 24}
-# A run's learning curve is the first of these metrics that it has. Whole games of Pong end too
-# late in a short run to make a curve.
+# A run without expected scores has the first of these as its learning curve. Whole games of Pong
+# end too late in a short run to make one.
 PROGRESS_METRICS = ("points_won", "window_score", "score")
 
 
@@ -109,11 +110,17 @@ class RunResult:
 
     @property
     def area(self) -> float | None:
-        """The area under its learning curve, divided by its steps: the curve's mean height."""
+        """The mean height of the first of its PROGRESS_METRICS."""
         names = [name for name in PROGRESS_METRICS if name in self.metrics]
-        if not names:
-            return None
-        steps, values = self.metrics["steps"], self.metrics[names[0]]
+        return self.area_under(names[0]) if names else None
+
+    @property
+    def expected_score_area(self) -> float | None:
+        return self.area_under("expected_score") if has_expected_scores(self.metrics) else None
+
+    def area_under(self, metric: str) -> float | None:
+        """The area under a metric's curve, divided by the run's steps: the curve's mean height."""
+        steps, values = self.metrics["steps"], self.metrics[metric]
         known = np.isfinite(values)
         if not known.any():
             return None
@@ -134,7 +141,8 @@ class RunResult:
         row["status"] = self.status
         row |= {name: self.summary.get(name) for name in ("steps", "frames", "train_seconds")}
         row |= {f"steps_to_{score}": self.milestones.get(score) for score in MILESTONES}
-        return row | {"reason": self.reason, "area": self.area}
+        row |= {"reason": self.reason, "area": self.area}
+        return row | {"expected_score_area": self.expected_score_area}
 
 
 def read_run(run: PlannedRun) -> RunResult:
@@ -175,13 +183,20 @@ class Group:
 
     @property
     def area(self) -> float | None:
-        """None unless every run that trained has a curve, since those without are the slowest."""
-        areas = [run.area for run in self.runs if run.trained]
-        return fmean(present(areas)) if areas and None not in areas else None
+        return _mean_area([run.area for run in self.runs if run.trained])
+
+    @property
+    def expected_score_area(self) -> float | None:
+        return _mean_area([run.expected_score_area for run in self.runs if run.trained])
 
     @cached_property
     def settings(self) -> Settings:
         return self.runs[0].comparable_settings
+
+
+def _mean_area(areas: list[float | None]) -> float | None:
+    """None unless every run has a curve, since those without are the slowest."""
+    return fmean(present(areas)) if areas and None not in areas else None
 
 
 class TaskResults:
@@ -222,7 +237,11 @@ class TaskResults:
     @cached_property
     def progress_metric(self) -> str | None:
         """The metric that its learning curves show."""
-        known = metrics_with_values([run for group in self.groups for run in group.runs])
+        runs = [run for group in self.groups for run in group.runs]
+        trained = [run for run in runs if run.trained] or [run for run in runs if run.metrics]
+        if trained and all(has_expected_scores(run.metrics) for run in trained):
+            return "expected_score"
+        known = metrics_with_values(runs)
         return next((name for name in PROGRESS_METRICS if name in known), None)
 
     def score_of(self, run: RunResult, kind: str = "") -> float | None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-ALPHA = 0.05  # a difference is called when p is this or less
+from pong_pg.maths.intervals import ALPHA, Estimate, mean_estimate, t_quantile
+
 RUNS_FOR_IQM = 10  # with fewer, the bootstrap's interval is much too narrow
 MAX_SPLITS, BOOTSTRAP_SAMPLES = 20_000, 2000
 # With --seeds auto, a study looks at its scores after each batch of seeds.
@@ -31,30 +32,6 @@ def present(scores: Scores) -> list[float]:
 # Estimates
 
 
-class Estimate(NamedTuple):
-    """A value and its confidence interval. A single seed gives no interval."""
-
-    centre: float
-    low: float | None = None
-    high: float | None = None
-
-    def text(self, decimals: int) -> str:
-        centre = f"{self.centre:.{decimals}f}"
-        if self.low is None:
-            return centre
-        return f"{centre} [{self.low:.{decimals}f}, {self.high:.{decimals}f}]"
-
-
-def mean_estimate(scores: Sequence[float]) -> Estimate:
-    """The mean, with Student's 95% interval. A bootstrap's is too narrow with 3 or 5 seeds."""
-    mean = float(np.mean(scores))
-    if len(scores) < 2:
-        return Estimate(mean)
-    standard_error = np.std(scores, ddof=1) / math.sqrt(len(scores))
-    margin = float(_t_quantile(len(scores) - 1, 1 - ALPHA / 2) * standard_error)
-    return Estimate(mean, mean - margin, mean + margin)
-
-
 def difference_estimate(a: Sequence[float], b: Sequence[float], alpha: float) -> Estimate:
     """mean(a) - mean(b), with Welch's interval, which lets the two spreads differ."""
     gap = float(np.mean(a) - np.mean(b))
@@ -63,7 +40,7 @@ def difference_estimate(a: Sequence[float], b: Sequence[float], alpha: float) ->
     # The tiny term keeps equal scores from dividing by zero.
     variances = np.array([np.var(side, ddof=1) / len(side) for side in (a, b)]) + 1e-100
     freedom = variances.sum() ** 2 / (variances**2 / [len(a) - 1, len(b) - 1]).sum()
-    margin = float(_t_quantile(freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))
+    margin = float(t_quantile(freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))
     return Estimate(gap, gap - margin, gap + margin)
 
 
@@ -90,12 +67,6 @@ def probability_of_improvement(a: Sequence[float], b: Sequence[float]) -> float:
 def _middle_mean(scores: np.ndarray) -> np.ndarray:
     quarter = scores.shape[-1] // 4
     return np.sort(scores)[..., quarter:-quarter].mean(-1)
-
-
-def _t_quantile(freedom: float, share: float) -> float:
-    from scipy.special import stdtrit  # SciPy is slow to import
-
-    return stdtrit(freedom, share)
 
 
 # Scores on several tasks

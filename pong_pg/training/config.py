@@ -13,10 +13,11 @@ from typing import Any
 
 from pong_pg.algorithms.choose import ALGORITHMS, declared_algorithm
 from pong_pg.course.student import StudentSurrogate, has_course_signature
+from pong_pg.fast.envs import numba_obstacle
 from pong_pg.games.choose import game_class, game_for
 from pong_pg.games.game import Game
 from pong_pg.networks.policy import NETWORKS, network_class
-from pong_pg.recipes import RECIPES
+from pong_pg.recipes import FAMILIES, RECIPES
 from pong_pg.rollouts.rollout import NAMES
 from pong_pg.settings.declared import (
     ALGORITHM_FIELDS,
@@ -83,6 +84,9 @@ class Config(_AllSettings):  # type: ignore[misc]
         resolved = _fill_in(given)
         self.__dict__.update(resolved, spelled_out=spelled_out_for(resolved))
         refuse_conflicts(self)
+        for name, value in _affordable_scoring(self).items():
+            if name not in given:
+                self.__dict__[name] = value
 
     @property
     def game(self) -> Game:
@@ -171,6 +175,29 @@ def _recipe_for(given: Settings) -> Recipe:
     if network is None and settings["screens"] == "standard" and preset != "standard":
         network = "cnn"  # the usual network of Pong can read only the small screens
     return find_recipe(game, network, ours[0] if ours else OWN_ALGORITHM, preset)
+
+
+LONG_RUN = 1_000_000  # steps; twice 100 games of Pong take about half as many
+
+
+def _affordable_scoring(config: Config) -> Settings:
+    """Where and how often to play the closing games, if the recipe's way would take too long."""
+    if not config.game.emulated:
+        return {}
+    is_long = config.steps >= LONG_RUN
+    if config.eval_on == "stock" or not uses_fast_engine(config):
+        return {"eval_on": "stock", "eval_games": 10 if is_long else 3}
+    has_quick_network = FAMILIES.get(config.network) == "correlation"
+    if is_long or has_quick_network:
+        return {}
+    return {"eval_games": 10}
+
+
+def uses_fast_engine(config: Config) -> bool:
+    """Whether a run can expect to, as far as that is known before the engine has been tried."""
+    if config.engine == "ale" or config.game.obstacle_to_fast_engine:
+        return False
+    return numba_obstacle() is None
 
 
 MAX_ROLLOUT_SAMPLES = 2_000_000

@@ -156,7 +156,8 @@ class TensorBoardLog:
         writer = self._writer
         self._writer = None  # it is put back only if all goes well
         with optional("further TensorBoard log"):
-            for name, value in row.items():
+            # TensorBoard sorts its plots by name, so this copy of the score comes first.
+            for name, value in ({"0/expected_score": row.get("expected_score")} | row).items():
                 if writer and value is not None:
                     writer.add_scalar(name, value, row["steps"])
             self._writer = writer

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pong_pg.playing.policy_file import SavedPolicy, pack_policy, save_policy
+from pong_pg.playing.policy_file import pack_policy, save_policy
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import Diverged, InputError, command, first_line, require_extra
 from pong_pg.support.files import LOCK_NAME, locked, visible_files, writing
@@ -277,15 +277,7 @@ class Loop:
         return row | {"seconds": self.seconds, "steps_per_second": rate}
 
     def _snapshot(self) -> dict[str, Any]:
-        trainer = self.trainer
-        saved = SavedPolicy(
-            trainer.policy,
-            trainer.game,
-            steps=trainer.budget.steps,
-            greedy=trainer.collector.behaviour.greedy,
-            context=trainer.algorithm.context(),
-        )
-        return pack_policy(saved)
+        return pack_policy(self.trainer.as_saved())
 
     def _keep_if_best(self, row: Row) -> None:
         merit = self.trainer.merit(row)

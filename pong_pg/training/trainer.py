@@ -25,7 +25,8 @@ from pong_pg.games.game import Envs, Game
 from pong_pg.maths.advantages import explained_variance
 from pong_pg.maths.schedules import Progress
 from pong_pg.networks.network import Spaces
-from pong_pg.networks.policy import Policy, network_class
+from pong_pg.networks.policy import Behaviour, Policy, network_class
+from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.rollouts.collector import Collector
 from pong_pg.rollouts.rollout import Credit, Rollout
 from pong_pg.settings.declared import Optimisation, RolloutOptions, SurrogateOptions
@@ -35,6 +36,7 @@ from pong_pg.support.heartbeat import beat
 from pong_pg.support.torchstate import plain_torch, repeatable, torch_threads
 from pong_pg.support.workers import available_cores
 from pong_pg.training.config import MAX_ROLLOUT_BYTES, Config
+from pong_pg.training.expected import STICKY_ENOUGH, TrainingPoints, TrialPoints
 from pong_pg.training.init import carry_over
 from pong_pg.usercode.loading import read_options
 from pong_pg.usercode.references import is_reference
@@ -169,6 +171,8 @@ class Trainer:
     scoreboard: Scoreboard
     budget: Budget
     meter: Meter | None = None
+    points: TrainingPoints | TrialPoints | None = None
+    """Where the expected score comes from, if the game is one of rallies."""
 
     def step(self) -> Row:
         """Play a rollout, learn from it, and return that update's metrics."""
@@ -186,6 +190,8 @@ class Trainer:
 
         played = self.scoreboard.record(rollout)
         budget.spend(steps, self.scoreboard.settled_points_won())
+        if self.points is not None:
+            played["expected_score"] = self._expected_score(self.points, rollout)
         played["entropy"] = policy.distribution(rollout.logits).entropy().mean().item()
         if policy.critic != "none":
             returns = algorithm.credit.advantages(rollout) + rollout.values
@@ -193,6 +199,27 @@ class Trainer:
         frames = budget.steps * self.game.frames_per_step
         beat()
         return dict(update=budget.updates, steps=budget.steps, frames=frames) | played | learned
+
+    def _expected_score(
+        self, points: TrainingPoints | TrialPoints, rollout: Rollout
+    ) -> float | None:
+        if isinstance(points, TrainingPoints):
+            return points.record(rollout)
+        budget = self.budget
+        steps_before = budget.steps - rollout.rewards.numel()
+        if points.is_due(steps_before, budget.steps, budget.limit, is_last=budget.spent):
+            return points.play(self.as_saved(), budget.updates)
+        return None
+
+    def as_saved(self) -> SavedPolicy:
+        """The policy as it would be saved and scored now. It is not a copy."""
+        return SavedPolicy(
+            self.policy,
+            self.game,
+            steps=self.budget.steps,
+            greedy=self.collector.behaviour.greedy,
+            context=self.algorithm.context(),
+        )
 
     def merit(self, row: Row) -> float | None:
         """The number that policy-best.pt is chosen by, or None if there is none yet."""
@@ -210,6 +237,7 @@ class Trainer:
             "algorithm": self.algorithm.state_dict(),
             "collector": self.collector.state_dict(),
             "scoreboard": self.scoreboard.state_dict(),
+            "points": self.points.counts if isinstance(self.points, TrainingPoints) else None,
             "budget": asdict(self.budget),
             "rng": self.algorithm.rng.bit_generator.state,
             "torch_rng": torch.get_rng_state(),  # only users' own code draws from this one
@@ -221,6 +249,8 @@ class Trainer:
         self.algorithm.load_state_dict(state["algorithm"])
         self.collector.load_state_dict(state["collector"])
         self.scoreboard.load_state_dict(state["scoreboard"])
+        if isinstance(self.points, TrainingPoints) and state.get("points") is not None:
+            self.points.counts = np.asarray(state["points"])  # older checkpoints have none
         if not self.collector.envs.resumable:
             self.scoreboard.start_new_episodes()
         # The budget's limit is not restored, because a run may be resumed with a larger one.
@@ -259,7 +289,19 @@ def assemble(config: Config, envs: Envs) -> Trainer:
     collector = algorithm.make_collector(envs, take(RolloutOptions, config.as_dict()))
     scoreboard = Scoreboard(envs.num_envs, config.game.has_rallies, config.fresh_rollouts)
     budget = Budget(config.steps, config.stop_at_points)
-    return Trainer(config.game.as_scored, policy, algorithm, collector, scoreboard, budget, meter)
+    points = _make_points(config, collector)
+    game = config.game.as_scored
+    return Trainer(game, policy, algorithm, collector, scoreboard, budget, meter, points)
+
+
+def _make_points(config: Config, collector: Collector) -> TrainingPoints | TrialPoints | None:
+    if not config.game.has_rallies:
+        return None
+    acts_as_saved = collector.behaviour == Behaviour(collector.policy)
+    plays_whole_games = not config.fresh_rollouts and not config.game.against_itself
+    if acts_as_saved and plays_whole_games and config.sticky >= STICKY_ENOUGH:
+        return TrainingPoints()
+    return TrialPoints(Engine(collector.envs.engine, workers=1), config.seed)
 
 
 def make_surrogate(config: Config, policy: Policy) -> Surrogate:

@@ -27,6 +27,16 @@ def test_time_left_does_not_come_from_the_update_that_compiled():
     assert "12 s left" in lines[1]
 
 
+def test_the_progress_line_begins_with_the_latest_expected_score():
+    lines = []
+    progress = TrainingProgress(lambda _, text: lines.append(text), may_stop_early=False)
+    for expected in (None, 12.34, None):
+        row = {"steps": 100, "steps_per_second": 1, "score": -21.0, "expected_score": expected}
+        progress(row, 2000)
+    figures = [line.splitlines()[0] for line in lines]
+    assert figures == ["expected score -", "expected score 12.3", "expected score 12.3"]
+
+
 def test_a_run_writes_its_whole_folder(cli):
     closing = {"evaluate": True, "eval_games": 1, "curve": True, "video": True, "video_seconds": 1}
     status, out, err = cli("train", *flags(TINY | closing), "--progress-video")
@@ -38,7 +48,9 @@ def test_a_run_writes_its_whole_folder(cli):
     assert summary["recipe"] == "pong/correlation/ppo/default"
     assert "Recipe: pong/correlation/ppo/default, but with --steps 256, --num-envs 2," in err
     assert summary["train_seconds"] > 0
-    assert max(summary["score"], summary["score_sticky"]) < -15
+    assert max(summary["score"], summary["score_sticky"], summary["stock_check"]) < -15
+    assert "(mean of 1 game on the exact engine)" in out
+    assert f"on stock ALE: it scored {summary['stock_check']:g} with sticky actions" in out
     metrics = run.read_metrics()
     assert metrics["frames"] == [256, 512, 768, 1024]
     assert [name for name in metrics if "second" in name] == ["seconds", "steps_per_second"]
@@ -189,6 +201,7 @@ def test_tensorboard_is_an_optional_extra(cli, monkeypatch):
         patch.setitem(sys.modules, "tensorboard", None)
         assert "[tensorboard]" in cli("train", "--tensorboard").err
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    run = pong_pg.train(TINY | {"tensorboard": True}).out
-    logged = events.EventAccumulator(str(run / "tensorboard")).Reload().Scalars("entropy")
-    assert [event.step for event in logged] == [64, 128, 192, 256]
+    run = pong_pg.train(TINY | {"tensorboard": True, "steps": 2560}).out
+    logged = events.EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.step for event in logged.Scalars("entropy")] == list(range(64, 2561, 64))
+    assert min(logged.Tags()["scalars"]) == "0/expected_score"

@@ -135,6 +135,23 @@ def test_a_band_is_the_whole_interval():
     assert (band.low[0], band.high[0]) == pytest.approx((-35.7, 95.7), abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("second_run", "metric", "area"),
+    [
+        ([-20, np.nan, 0, 10], "expected_score", "-5.0"),
+        ([np.nan, np.nan, np.nan, 10], "points_won", "50.0%"),  # an old run that was extended
+    ],
+)
+def test_curves_are_of_the_expected_score_if_every_run_has_it(second_run, metric, area):
+    runs = list(variant("a", [1, 2], [1, 2], won=[(0.5,) * 4] * 2))
+    runs[0].metrics["expected_score"] = np.array([-20.0, -10, 0, 10])
+    runs[1].metrics["expected_score"] = np.array(second_run, float)
+    analysis = Analysis(runs)
+    assert analysis.tasks[0].progress_metric == metric
+    assert dict(zip(*analysis.table(), strict=True))["area under curve"] == area
+    assert (runs[0].figures["area"], runs[0].figures["expected_score_area"]) == (0.5, -5)
+
+
 def test_the_area_under_the_curve_is_its_mean_over_steps():
     (run,) = variant("a", [1], [1], won=[(0.0, 0.2, 0.4, 1.0)])
     assert run.area == pytest.approx(0.4)

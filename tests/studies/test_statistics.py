@@ -11,6 +11,7 @@ from benchmarks.studies import (
     skewed,
     two_peaked,
 )
+from pong_pg.maths.intervals import mean_estimate
 from pong_pg.studies import statistics
 from pong_pg.studies.statistics import (
     decide_in_batches,
@@ -18,7 +19,6 @@ from pong_pg.studies.statistics import (
     groups_differ,
     holm,
     iqm_estimate,
-    mean_estimate,
     permutation_p,
     probability_of_improvement,
 )
