@@ -1,13 +1,14 @@
 """Compare the fast engine with ALE on every frame: screen, game RAM, reward and game end.
 
-python -m benchmarks.exactness [--frames 3000000] [--play random scripted trained sweep]
+python -m benchmarks.exactness [--frames 150000] [--play random scripted trained sweep]
+                               [--modes 0 1] [--difficulties 0 1 2 3]
 """
 
 import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import BALL_X, GAME_RAM, FastConsoles
 from pong_pg.games.consoles import IDLE, open_ale, push_screen
 from pong_pg.games.envs import AtariEnvs
-from pong_pg.games.pong import Pong
+from pong_pg.games.pong import DIFFICULTIES, MODES, Pong
 from pong_pg.games.screens import pong_screen_from_palette
 
-GAMES = 16
-FRAMES_PER_ROUND = 125_000
+GAMES = 4  # With more at once, a round would be over before any of its games.
+FRAMES_PER_ROUND = 18_750
 PLAYERS = ("random", "scripted", "trained")
 Player = Callable[[np.ndarray], np.ndarray]
 
@@ -33,8 +34,8 @@ class EnginesDiffer(AssertionError):
 class CheckedConsoles(FastConsoles):
     """Fast consoles that take ALE along, frame by frame, and raise at the first difference."""
 
-    def __init__(self, count: int) -> None:
-        self.real = [open_ale(Pong()) for _ in range(count)]
+    def __init__(self, game: Pong, count: int) -> None:
+        self.real = [open_ale(game) for _ in range(count)]
         super().__init__(self.real[0].getRAM(), count, threads=1)
         self._going = np.zeros(count)  # the ball's direction, to count the agent's returns
         self.frames = self.games = self.won = self.lost = self.returns = 0
@@ -79,9 +80,10 @@ def scripted(consoles: CheckedConsoles, actions: list[int], rng: np.random.Gener
     """Chases the ball with a wandering aim, for long rallies and hits on every edge."""
     aim = np.zeros(len(consoles.states))
     ups, downs = ([i for i, a in enumerate(actions) if a in way] for way in ((3, 11), (4, 12)))
+    height = 256 - int(consoles.start[display.AGENT_SHAPE])
 
     def act(_: np.ndarray) -> np.ndarray:
-        aim[:] = np.where(rng.random(len(aim)) < 0.03, rng.integers(-4, 18, len(aim)), aim)
+        aim[:] = np.where(rng.random(len(aim)) < 0.03, rng.integers(-4, height + 2, len(aim)), aim)
         gap = consoles.states[:, display.AGENT_Y] + aim - consoles.states[:, display.BALL_Y]
         chase = np.where(gap > 0, rng.choice(ups, len(aim)), rng.choice(downs, len(aim)))
         return np.where(abs(gap) < 6, 0, chase)
@@ -101,7 +103,7 @@ def trained(envs: AtariEnvs, seed: int) -> Player:
 
 def check_play(player: str, game: Pong, frames: int, seed: int, games: int = GAMES) -> Any:
     """Play at least `frames` frames on both engines, and return the consoles with their counts."""
-    consoles, rng = CheckedConsoles(games), np.random.default_rng(seed)
+    consoles, rng = CheckedConsoles(game, games), np.random.default_rng(seed)
     envs = game.envs_on(consoles, games, copy=False)
     actions = envs.ale_actions.tolist()
     act: Player = {
@@ -125,30 +127,44 @@ def games_for(player: str) -> list[Pong]:
     return [*rules, Pong("Pong-v4", actions="all"), Pong(actions="two", course_timing=True)]
 
 
+def check_player(player: str, mode: int, difficulty: int, frames: int, first_seed: int) -> str:
+    """Plays one task under each of the player's rules in turn, and says how much happened."""
+    rules = games_for(player)
+    frames_played = games = points = returns = 0
+    seed = first_seed
+    while frames_played < frames:
+        game = replace(rules[seed % len(rules)], mode=mode, difficulty=difficulty)
+        played = check_play(player, game, min(FRAMES_PER_ROUND, frames), seed)
+        frames_played += played.frames
+        games += played.games
+        points += played.won + played.lost
+        returns += played.returns
+        seed += 1
+    return f"{frames_played:,} frames, {games} whole games, {points} points, {returns} returns"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=int, default=3_000_000, help="shared by the players")
+    parser.add_argument("--frames", type=int, default=150_000, help="for each player on each task")
     kinds = [*PLAYERS, "sweep"]
     parser.add_argument("--play", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--modes", nargs="+", type=int, choices=MODES, default=MODES)
+    parser.add_argument(
+        "--difficulties", nargs="+", type=int, choices=DIFFICULTIES, default=DIFFICULTIES
+    )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if "sweep" in options.play:
-        cases = list(placings())
-        wrong = list(sweep(open_ale(Pong()), cases))
-        print(f"sweep: {len(cases):,} placings, {len(wrong)} differ", *wrong[:5], flush=True)
-        if wrong:
-            sys.exit(1)
-    players = [player for player in PLAYERS if player in options.play]
-    for player in players:
-        frames = games = 0
-        rules = games_for(player)
-        for seed in count(options.seed):
-            game = rules[seed % len(rules)]
-            if frames >= options.frames / len(players):
-                break
-            played = check_play(player, game, min(FRAMES_PER_ROUND, options.frames), seed)
-            frames, games = frames + played.frames, games + played.games
-            print(f"{player}: {frames:,} frames, {games:,} whole games, no difference", flush=True)
+    for mode, difficulty, kind in product(options.modes, options.difficulties, options.play):
+        title = f"mode {mode}, difficulty {difficulty}, {kind}"
+        if kind == "sweep":
+            cases = list(placings())
+            wrong = list(sweep(open_ale(Pong(mode=mode, difficulty=difficulty)), cases))
+            print(f"{title}: {len(cases):,} placings, {len(wrong)} differ", *wrong[:5], flush=True)
+            if wrong:
+                sys.exit(1)
+        else:
+            extent = check_player(kind, mode, difficulty, options.frames, options.seed)
+            print(f"{title}: {extent}, no difference", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Every placing of the ball around both paddles and both walls, tried on both engines."""
+"""Every placing of the ball around both paddles and both walls, tried on both engines.
+
+The placings reach past both ends of a whole paddle, so they also serve for a half one.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import product

@@ -11,6 +11,7 @@ from pong_pg.games.choose import game_class, game_for
 from pong_pg.games.consoles import open_ale
 from pong_pg.games.game import Envs, Game
 from pong_pg.games.pong import Pong
+from pong_pg.games.rules import Rules
 from pong_pg.settings.declared import GAME_FIELDS, MAX_ENVS, EngineOptions
 from pong_pg.settings.values import canonical, fields_of, read_number, read_values
 from pong_pg.support.errors import InputError, first_line
@@ -28,7 +29,8 @@ class Engine(EngineOptions):
             raise InputError("--self-play needs the fast engine, and an even --num-envs.")
         if self.engine == "ale" or not game.emulated:
             return game.make_envs(num_envs, workers, copy)
-        start = game.obstacle_to_fast_engine or checked_start()
+        assert isinstance(game, Rules)
+        start = game.obstacle_to_fast_engine or checked_start(game.mode, game.difficulty)
         if isinstance(start, str):
             if game.against_itself:
                 raise InputError(f"--self-play needs the fast engine, but {start}.")
@@ -42,7 +44,7 @@ class Engine(EngineOptions):
         if game.is_standard:
             from pong_pg.fast.engine.court import StandardConsoles
 
-            painting = StandardConsoles(start, num_envs, workers, game.pools_frames)
+            painting = StandardConsoles(start, num_envs, workers, game)
             return game.envs_on(painting, num_envs, copy)
         consoles = PairedConsoles if game.against_itself else FastConsoles
         return game.envs_on(consoles(start, num_envs, workers), num_envs, copy)
@@ -83,8 +85,8 @@ def numba_obstacle() -> str | None:
 
 
 @cache
-def checked_start() -> np.ndarray | str:
-    """The console's RAM after a reset, which the fast engine starts from.
+def checked_start(mode: int = 0, difficulty: int = 0) -> np.ndarray | str:
+    """The console's RAM after a reset to this task, which the fast engine starts from.
 
     It first checks that the two engines agree. If the fast one cannot be used, it returns why not.
     """
@@ -95,7 +97,7 @@ def checked_start() -> np.ndarray | str:
 
     if not console.is_known_rom(console.pong_rom()):
         return "this is another Pong ROM than the one it was made for"
-    ale = open_ale(Pong())
+    ale = open_ale(Pong(mode=mode, difficulty=difficulty))
     start = ale.getRAM()
     difference = consoles.quick_check(ale)
     return f"it differs from this version of ALE in {difference}" if difference else start

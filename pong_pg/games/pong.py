@@ -18,6 +18,8 @@ from pong_pg.support.errors import InputError
 ACTION_NAMES = ("NOOP", "FIRE", "RIGHT (up)", "LEFT (down)", "RIGHTFIRE (up)", "LEFTFIRE (down)")
 ACTION_SETS = {"two": (4, 5), "three": (1, 4, 5), "all": (0, 1, 2, 3, 4, 5)}
 COURSE_OPENING_MOVES = 5
+MODES = (0, 1)
+DIFFICULTIES = (0, 1, 2, 3)  # 1 halves the opponent's paddle, 2 halves the agent's, and 3 both
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Pong(PongRules, EmulatedGame):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.mode not in MODES:
+            raise InputError(f"{self.env} has no mode {self.mode}. Choices: 0, 1.")
+        if self.self_play and self.difficulty in (1, 2):
+            raise InputError(
+                f"--self-play needs two paddles of one size, and --difficulty {self.difficulty} "
+                "halves only one. Use --difficulty 0 or 3."
+            )
         if self.course_timing and self.self_play:
             raise InputError("--course-timing cannot be used with --self-play. Leave out one.")
         if self.is_standard and self.self_play:
@@ -117,7 +126,7 @@ class Pong(PongRules, EmulatedGame):
 
     @property
     def obstacle_to_fast_engine(self) -> str | None:
-        return "it covers mode 0 and difficulty 0 only" if self.mode or self.difficulty else None
+        return None
 
 
 class SelfPlayEnvs(AtariEnvs):

@@ -10,7 +10,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -171,8 +171,10 @@ def _run(
         require_extra("tensorboard", "tensorboard", "--tensorboard")
     try:
         with stop_requests(defer=False), plain_torch(), kept_env(config.as_dict(), folder.path):
-            with open_trainer(config) as trainer, contextlib.ExitStack() as stack:
-                loop = Loop(trainer, folder, started)
+            checkpoint = load_checkpoint(folder)
+            to_train = _on_the_same_engine(config, checkpoint)
+            with open_trainer(to_train) as trainer, contextlib.ExitStack() as stack:
+                loop = Loop(trainer, folder, checkpoint, started)
                 done = trainer.budget.steps
                 engine = trainer.collector.envs.engine
                 if new_budget and config.steps + config.num_envs * config.rollout_steps <= done:
@@ -204,6 +206,17 @@ def _run(
     return _result(folder)
 
 
+def _on_the_same_engine(config: Config, checkpoint: dict[str, Any] | None) -> Config:
+    """Keeps a run on ALE if it began there, because only ALE can read the games that it saved."""
+    if checkpoint is None or config.engine != "auto" or config.game.obstacle_to_fast_engine:
+        return config
+    saved_envs = checkpoint["trainer"]["collector"].get("envs", {})
+    if "emulators" not in saved_envs.get("consoles", {}):
+        return config
+    log.info("Using ALE rather than the fast engine: this run began on ALE.")
+    return replace(config, engine="ale")
+
+
 def _short(algo: str) -> str:
     """The algorithm's name, without the file of a user's class."""
     return algo.rpartition(":")[2]
@@ -216,18 +229,19 @@ def _result(folder: RunFolder) -> Result:
 
 
 class Loop:
-    """The training loop. It continues from the folder's checkpoint, if there is one.
+    """The training loop. It continues from `state`, the folder's checkpoint, if there is one.
 
     `started` is the `time.perf_counter()` that the run's seconds are counted from.
     """
 
-    def __init__(self, trainer: Trainer, folder: RunFolder, started: float) -> None:
+    def __init__(
+        self, trainer: Trainer, folder: RunFolder, state: dict[str, Any] | None, started: float
+    ) -> None:
         self.trainer = trainer
         self.folder = folder
         self.started = started
         self.seconds = 0.0
         self.best: dict[str, Any] = {"merit": -math.inf, "policy": None}
-        state = load_checkpoint(folder)
         if state is not None:
             try:
                 trainer.load_state_dict(state["trainer"])

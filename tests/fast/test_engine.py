@@ -1,5 +1,6 @@
 import logging
 import random
+from itertools import product
 
 import numba
 import numpy as np
@@ -12,7 +13,8 @@ from pong_pg.fast import envs as engines
 from pong_pg.fast.engine import console, consoles
 from pong_pg.fast.engine.translator import Instruction, Program, translated
 from pong_pg.games.consoles import open_ale
-from pong_pg.games.pong import Pong
+from pong_pg.games.pong import DIFFICULTIES, MODES, Pong
+from pong_pg.games.screens import AGENT, OPPONENT
 
 
 @pytest.mark.parametrize(("player", "game"), [("random", 3), ("scripted", 6), ("trained", 0)])
@@ -23,6 +25,29 @@ def test_play_equals_ale_on_every_frame(player, game):
     assert played.returns >= {"random": 1, "scripted": 5, "trained": 10}[player]
     assert played.games >= (player == "random")
     assert (played.won > played.lost) == (player == "trained")
+
+
+@pytest.mark.parametrize(("mode", "difficulty"), list(product(MODES, DIFFICULTIES))[1:])
+def test_every_other_task_equals_ale_too(mode, difficulty):
+    game = Pong(actions="all", mode=mode, difficulty=difficulty)
+    played = check_play("scripted", game, frames=1000, seed=1, games=1)
+    assert played.returns >= 1
+    assert played.won + played.lost >= 1
+
+
+@pytest.mark.parametrize(("difficulty", "rows"), [(1, (4, 8)), (2, (8, 4)), (3, (4, 4))])
+def test_a_difficulty_halves_its_paddles_on_the_fast_engine(difficulty, rows):
+    envs = pong_pg.make_vec(1, engine="fast", difficulty=difficulty, noop_max=1)
+    envs.reset(seed=0)
+    for _ in range(16):  # The opponent appears on frame 59.
+        screen = envs.step(np.zeros(1, int))[0][0, -1]
+    assert tuple((screen == grey).any(axis=1).sum() for grey in (OPPONENT, AGENT)) == rows
+
+
+@pytest.mark.parametrize("difficulty", [1, 2, 3])
+def test_a_slice_of_the_sweep_equals_ale_with_half_paddles(difficulty):
+    cases = random.Random(difficulty).sample(list(placings()), 300)
+    assert list(sweep(open_ale(Pong(difficulty=difficulty)), cases)) == []
 
 
 def test_a_slice_of_the_sweep_equals_ale():
@@ -48,9 +73,9 @@ def test_the_checks_notice_a_wrong_engine(checked_anew, monkeypatch, caplog):
     assert "differs from this version of ALE" in caplog.text
 
 
-@pytest.mark.parametrize("obstacle", ["difficulty", "mode", "numba", "ROM", "Pong only"])
+@pytest.mark.parametrize("obstacle", ["numba", "ROM", "Pong only"])
 def test_auto_falls_back_on_ale_and_says_why(obstacle, checked_anew, monkeypatch, caplog):
-    options = {obstacle: 1} if obstacle in ("difficulty", "mode") else {}
+    options = {}
     if obstacle == "numba":
         monkeypatch.setattr(engines, "numba_obstacle", lambda: "numba is missing")
     if obstacle == "ROM":
@@ -62,6 +87,11 @@ def test_auto_falls_back_on_ale_and_says_why(obstacle, checked_anew, monkeypatch
     assert obstacle in caplog.text
     with pytest.raises(pong_pg.InputError, match=obstacle):
         pong_pg.make_vec(1, engine="fast", **options)
+
+
+def test_a_mode_that_pong_lacks_is_refused():
+    with pytest.raises(pong_pg.InputError, match="no mode 2"):
+        pong_pg.Config(mode=2)
 
 
 def compiled(code, **options):

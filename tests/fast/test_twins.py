@@ -184,8 +184,9 @@ def test_the_optimisers_twin_takes_torchs_steps():
     torch.testing.assert_close(*results, rtol=0, atol=2e-4)
 
 
-def test_a_cnns_compiled_rollout_is_the_plain_one():
-    config = Config(network="cnn", num_envs=32, rollout_steps=45, workers=2)
+@pytest.mark.parametrize("task", [{}, {"mode": 1, "difficulty": 3, "num_envs": 4}])
+def test_a_cnns_compiled_rollout_is_the_plain_one(task):
+    config = Config(**{"network": "cnn", "num_envs": 32, "rollout_steps": 45, "workers": 2} | task)
     with open_trainer(config) as fast, open_trainer(replace(config, compiled=False)) as plain:
         assert isinstance(fast.collector, CompiledCollector)
         assert plain.policy.twin is plain.policy.pool is None
@@ -202,6 +203,7 @@ def test_a_cnns_compiled_rollout_is_the_plain_one():
         ({"rollout_steps": 600}, 108_000),  # long enough for games to end
         ({"env": "Pong-v0", "actions": "all", "frame_stack": 1, "critic": "separate"}, 150),
         ({"sticky": 0, "algo": "reinforce", "frame_skip": 3, "fresh_rollouts": True}, 150),
+        ({"mode": 1, "difficulty": 3}, 150),
     ],
 )
 def test_a_compiled_rollout_equals_the_plain_one(monkeypatch, settings, most_frames):

@@ -9,13 +9,15 @@ import pong_pg
 from pong_pg.fast.engine.console import AGENT_SCORE, OPPONENT_SCORE, RAM
 
 
-def gymnasiums(noops):
+def gymnasiums(noops, **task):
     """Their wrappers, and the first observation after exactly that many idle frames."""
-    env = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0)
+    env = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0, **task)
     wrapped = FrameStackObservation(AtariPreprocessing(env, noop_max=noops), 4)
-    for seed in range(1000):
+    env.reset()
+    selecting = env.unwrapped.ale.getEpisodeFrameNumber()  # ALE counts the frames that set a mode.
+    for seed in range(50):
         observation, _ = wrapped.reset(seed=seed)
-        if env.unwrapped.ale.getEpisodeFrameNumber() == noops:
+        if env.unwrapped.ale.getEpisodeFrameNumber() == selecting + noops:
             return wrapped, observation
     raise AssertionError
 
@@ -37,6 +39,18 @@ def test_the_bytes_are_those_of_atari_preprocessing(engine, steps, noop_max):
         assert over[0] == terminated
         if over[0]:
             break
+
+
+@pytest.mark.parametrize("noop_max", [1, 2])
+def test_the_bytes_are_the_same_on_another_task(noop_max):
+    task = {"mode": 1, "difficulty": 3}
+    rules = {"screens": "standard", "actions": "all", "noop_max": noop_max}
+    envs = pong_pg.make_vec(1, engine="fast", **rules, **task)
+    seed = next(s for s in range(99) if envs.reset(seed=s) and envs.frames[0] == noop_max)
+    ours, (env, theirs) = envs.reset(seed=seed)[0], gymnasiums(noop_max, **task)
+    for action in np.random.default_rng(0).integers(6, size=100):
+        assert np.array_equal(ours[0], theirs)
+        ours, theirs = envs.step(np.array([action]))[0], env.step(action)[0]
 
 
 def test_the_preset_trains_the_nature_network_on_them_and_its_policy_plays():

@@ -26,9 +26,8 @@ def trace(envs, steps, seed=None):
     return record
 
 
-@pytest.mark.parametrize("rules", [{"mode": 1}, {"difficulty": 3}, {"engine": "ale"}])
-def test_pong_on_ale_takes_as_many_games_as_the_fast_engine(rules):
-    with contextlib.closing(pong_pg.make_vec(4096, workers=1, **rules)) as envs:
+def test_pong_on_ale_takes_as_many_games_as_the_fast_engine():
+    with contextlib.closing(pong_pg.make_vec(4096, workers=1, engine="ale")) as envs:
         assert envs.engine == "ale"
     with pytest.raises(pong_pg.InputError, match="1,024"):
         pong_pg.make_vec(1025, env="ALE/Breakout-v5")

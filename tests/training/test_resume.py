@@ -53,6 +53,18 @@ def test_both_engines_train_to_the_same_weights_even_when_resumed():
     assert outcome(fast.out) == outcome(ale.out)
 
 
+def test_another_task_resumes_on_whichever_engine_it_began(monkeypatch):
+    settings = LONGER | {"steps": 64 * 6, "mode": 1, "difficulty": 3}
+    fast = pong_pg.resume(broken_off(settings, 4).rename("fast"))
+    with monkeypatch.context() as patch:
+        patch.setattr("pong_pg.fast.envs.checked_start", lambda *task: "it lacks this task")
+        began_on_ale = broken_off(settings, 4)
+    ale = pong_pg.resume(began_on_ale)
+    assert (fast.summary["engine"], ale.summary["engine"]) == ("fast", "ale")
+    assert outcome(fast.out) == outcome(ale.out)
+    assert RunFolder(ale.out).read_settings()["engine"] == "auto"
+
+
 def test_sigkill_loses_nothing():
     settings, rng = short_run("ppo", "fast", updates=60), random.Random(0)
     whole, broken = pong_pg.train(settings | {"out": "whole"}).out, Path("broken").resolve()

@@ -4,6 +4,9 @@ A console's whole state is 256 bytes, called `memory`, and the position of its c
 controller is a knob, which the console reads as an electrical resistance. The game logic is the
 ROM's own code (see translator.py). The ROM's drawing code is skipped, and display.py stands in for
 it. The hexadecimal numbers here are addresses in the memory or in the ROM.
+
+The mode and the difficulty need no code of their own. The ROM keeps both in its memory, and every
+console starts from the memory that ALE has after it has been reset to that task.
 """
 
 import hashlib
@@ -24,9 +27,11 @@ OPPONENT_SCORE = 0x8D
 AGENT_SCORE = 0x8E
 WINNING_SCORE = 21
 SERVE_TIMER = 0x8B  # This byte is 0 while the ball is in play.
-# Writing these values at these addresses selects the cartridge's game 3. That is the usual game,
-# with a second player in place of the computer.
-TWO_PLAYERS = {0x96: 2, 0x97: 0x08}
+GAME_NUMBER = 0x96  # This counts the cartridge's games from 0, as ALE's modes do.
+GAME_OPTIONS = 0x97
+COMPUTER_PLAYS = 0x10  # the bit of the options that gives the left paddle to the computer
+LAST_SWITCHES = 0x8F  # The game notes here how the console's switches stood on the last frame.
+OTHER_SWITCHES = 0x3F  # These bits say colour TV, and that neither reset nor select is pressed.
 
 # A frame runs the game logic from BEFORE_FIELD, draws the playing field, and then runs the logic
 # from AFTER_FIELD.
@@ -36,7 +41,12 @@ AFTER_FIELD = 0xF040
 _PATCHES = {
     0xF22C: Instruction("STOP"),  # The visible picture starts here.
     0xF0CC: Instruction("STOP"),  # This is the vertical sync, where ALE ends a frame.
-    # This routine sets up the colours and the chosen game, to the same values on every frame.
+    # Here the ROM reads the switches. Nobody moves one during a game, so the two difficulty
+    # switches, which are the top two bits, are taken from the game's own note of them.
+    0xF0D3: Instruction("LDA", "zp", LAST_SWITCHES, then=0xF0D4),
+    0xF0D4: Instruction("ORA", "#", OTHER_SWITCHES, then=0xF0D6),
+    # This routine sets up the colours, the chosen game and the paddles' sizes, to the same values
+    # on every frame.
     0xF23A: Instruction("RTS"),
     # This routine moves object X to column A by careful timing. We only note the column.
     0xF445: Instruction("STA", "zp,x", display.POSITIONS, then=0xF45E),
@@ -50,8 +60,8 @@ BUTTONS = 0x280
 SWITCHES = 0x282
 TIMER = 0x284
 SET_TIMER = 0x296
-# The switches say colour TV and difficulty B for both players. The timer has always run out.
-_PORTS = {BUTTONS: None, SWITCHES: 0x3F, TIMER: 0, SET_TIMER: 0}
+# The timer has always run out.
+_PORTS = {BUTTONS: None, SWITCHES: OTHER_SWITCHES, TIMER: 0, SET_TIMER: 0}
 OPPONENT_BUTTON = 0x80
 AGENT_BUTTON = 0x40
 # How far each of ALE's actions turns the knob, and whether it presses the button. The actions are
@@ -68,6 +78,12 @@ def pong_rom() -> bytes:
 
 def is_known_rom(rom: bytes) -> bool:
     return hashlib.md5(rom, usedforsecurity=False).hexdigest() == ROM_MD5
+
+
+def seat_second_player(memory: np.ndarray) -> None:
+    """Changes to the same game with a second player in place of the computer."""
+    memory[GAME_NUMBER] += 2  # The cartridge's games 3 and 4 are its games 1 and 2, for two.
+    memory[GAME_OPTIONS] &= 0xFF - COMPUTER_PLAYS
 
 
 def _program() -> Program:

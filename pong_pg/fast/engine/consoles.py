@@ -26,7 +26,8 @@ ENVS_IN_A_PART = 64
 class FastConsoles:
     """The fast engine's version of `games.consoles.Consoles`.
 
-    `start_ram` is ALE's RAM after a reset, from which every game starts.
+    `start_ram` is ALE's RAM after a reset, from which every game starts. It also holds the mode
+    and the difficulty.
     """
 
     engine = "fast"
@@ -118,7 +119,7 @@ class PairedConsoles(FastConsoles):
 
     def __init__(self, start_ram: Array, count: int, threads: int) -> None:
         super().__init__(start_ram, count, threads)
-        self.start[list(console.TWO_PLAYERS)] = list(console.TWO_PLAYERS.values())
+        console.seat_second_player(self.start)
 
     def _kernel(self) -> Any:
         return _play_pairs

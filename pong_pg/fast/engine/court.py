@@ -42,7 +42,7 @@ class Court:
     def __init__(self, start_ram: Array) -> None:
         self.memory = np.zeros(console.STATE_SIZE, np.uint8)
         self.memory[console.RAM :] = start_ram
-        self.memory[list(console.TWO_PLAYERS)] = list(console.TWO_PLAYERS.values())
+        console.seat_second_player(self.memory)
         self.resistances = [display.CENTRED_RESISTANCE, display.CENTRED_RESISTANCE]
         self.buttons = [False, False]
         self._shown = self.scores
@@ -136,16 +136,16 @@ REAL_OPPONENT, REAL_AGENT, REAL_BALL, REAL_BACKGROUND = np.array([148, 147, 236,
 
 
 class StandardConsoles(FastConsoles):
-    def __init__(self, start_ram: Array, count: int, threads: int, pools_frames: bool) -> None:
+    def __init__(self, start_ram: Array, count: int, threads: int, game: Pong) -> None:
         super().__init__(start_ram, count, threads)
-        self._pools_frames = pools_frames
+        self._pools_frames = game.pools_frames
         scores = range(console.WINNING_SCORE + 1)
         self._backdrops = np.stack([backdrop_for((score, score)) for score in scores])
         self._pictures = np.zeros((3, 210, 160), np.uint8)
         self._last_bands = np.zeros((count, BANDS, 5 * 160), np.uint8)
         self._last_screens = np.zeros((count, BANDS, 2 * STANDARD_SIZE), np.uint8)
         # A game's first frame has colours of its own, and is always the same.
-        ale = open_ale(Pong())
+        ale = open_ale(game)
         ale.act(NOOP)
         self._first_picture = ale.getScreenGrayscale()
 

@@ -41,8 +41,9 @@ FIELD_BOTTOM = 170  # the first line of the lower wall
 OPPONENT_X = 16
 AGENT_X = 140
 PADDLE_WIDTH = 4
-PADDLE_SHAPE = 0xF0
-PADDLE_ROWS = 8
+# A paddle's shape is the mask that `_covers` uses. A difficulty switch changes it to the half one.
+WHOLE_PADDLE = 0xF0
+HALF_PADDLE = 0xF8
 # The columns that the beam has reached when the quickest pass switches the ball, and the agent's
 # paddle. Each extra processor cycle delays the switch by a few pixels.
 EARLIEST_BALL_WRITE = 127
@@ -101,10 +102,14 @@ def find_spans(memory: np.ndarray, found: np.ndarray, mirrored: bool) -> None:
             memory[OPPONENT_SHAPE],
         ),
     ):
-        if shape != PADDLE_SHAPE:
+        if shape == WHOLE_PADDLE:
+            rows = 8
+        elif shape == HALF_PADDLE:
+            rows = 4
+        else:
             raise RuntimeError("a paddle has a shape that the fast engine does not know")
         top = (wide(y) - FIRST_COUNT - FIELD_TOP + 1) >> 1
-        _set_span(found, profile, max(top, 0), min(top + PADDLE_ROWS, PONG_SIZE))
+        _set_span(found, profile, max(top, 0), min(top + rows, PONG_SIZE))
     left, right = _ball_columns(memory)
     # A screen keeps only even columns and lines. Mirroring makes the odd columns the even ones.
     kept_parity = 1 if mirrored else 0
