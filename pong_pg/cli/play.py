@@ -6,12 +6,14 @@ Whatever needs torch is imported inside the functions, so that --help and refusa
 import argparse
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
 from pong_pg.cli.flags import Parser, user_path
 from pong_pg.cli.main import only_json
-from pong_pg.games.game import EpisodeId
+from pong_pg.games.game import EpisodeId, Game
+from pong_pg.games.rules import Rules
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.video import check_video_path
@@ -58,6 +60,21 @@ def _parser() -> Parser:
         low=0,
         high=0.99,
         whole=False,
+    )
+    parser.add_number(
+        "--mode",
+        None,
+        "which variation of an Atari game to play; Pong has 0 and 1 [as in training]",
+        low=0,
+        high=255,
+    )
+    parser.add_number(
+        "--difficulty",
+        None,
+        "the position of the Atari's difficulty switches; in Pong, 1 halves the computer's "
+        "paddle, 2 the policy's, and 3 both [as in training]",
+        low=0,
+        high=3,
     )
     parser.add_number(
         "--seed",
@@ -236,6 +253,9 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
         raise InputError("with --against human, --level sets the sticky actions. Use that instead.")
     if options.against_network and (against_human or not options.against):
         raise InputError("--against-network is for a second policy. Add --against POLICY.")
+    for name in ("mode", "difficulty"):
+        if name in given and options.against:
+            raise InputError(f"two players always play the usual Pong. Leave out {flag(name)}.")
     if options.video:
         check_video_path(options.video)
 
@@ -254,13 +274,15 @@ def _draw_filters(options: argparse.Namespace) -> None:
 
 
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:
-    """Plays the policy's own task, such as Pong against the computer. Returns what --json shows."""
+    """Plays the policy's own game, such as Pong against the computer. Returns what --json shows."""
     from pong_pg.playing.policy_file import open_policy
     from pong_pg.playing.recording import record, watch, watch_with_panel
     from pong_pg.playing.scoring import play_games
 
     saved = open_policy(options.source, options.network)
-    task = saved.game
+    trained_on = saved.game
+    task = _chosen_task(trained_on, options)
+    saved = replace(saved, game=task)
     if options.env not in (None, task.env):
         raise InputError(f"this policy plays {task.env!r}, not {options.env!r}.")
     saved.require_trust(options.env)
@@ -280,9 +302,11 @@ def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict
         say(f"Game {number + 1}: {score:g}")
 
     if task.stickiness is None:
-        say(f"Playing {task.env}.")
+        say(f"Playing {_title(task)}.")
     else:
-        say(f"Playing {task.env}, sticky actions {sticky:g}.")
+        say(f"Playing {_title(task)}, sticky actions {sticky:g}.")
+    if task != trained_on:
+        say(f"The policy was trained on {_title(trained_on)}.")
     if options.live:
         show = watch_with_panel if options.panel else watch
         scores = []
@@ -294,11 +318,36 @@ def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict
     if options.video:
         record(saved, games[0], options.video, options.seconds, options.greedy, options.panel)
 
-    result = _with_statistics({"scores": scores, "env": task.env, "sticky": sticky}, options.seed)
+    played = {"env": task.env, **_variation(task), "sticky": sticky}
+    result = _with_statistics({"scores": scores, **played}, options.seed)
     if len(scores) > 1:
         spread = f"standard deviation {result['std']:.1f}, from {min(scores):g} to {max(scores):g}"
         say(f"Mean {result['mean']:.1f} over {len(scores)} games ({spread}).")
     return result
+
+
+def _chosen_task(trained_on: Game, options: argparse.Namespace) -> Game:
+    """Returns the policy's own game, in the mode and difficulty that the flags ask for."""
+    changes: dict[str, Any] = {}
+    for name in ("mode", "difficulty"):
+        if getattr(options, name) is None:
+            continue
+        if name not in _variation(trained_on):
+            raise InputError(
+                f"{flag(name)} is for Atari games, not {trained_on.env}. Leave it out."
+            )
+        changes[name] = getattr(options, name)
+    return replace(trained_on, **changes)
+
+
+def _variation(task: Game) -> dict[str, int]:
+    """Returns the mode and the difficulty, which only Atari games have."""
+    return {"mode": task.mode, "difficulty": task.difficulty} if isinstance(task, Rules) else {}
+
+
+def _title(task: Game) -> str:
+    details = [f"{name} {value}" for name, value in _variation(task).items()]
+    return ", ".join([task.env, *details])
 
 
 def _with_statistics(result: dict[str, Any], seed: int) -> dict[str, Any]:

@@ -71,6 +71,42 @@ def test_json_and_videos_at_real_speed(tiny_run, cli, monkeypatch, name, extra, 
     assert extra or Path(name).stat().st_size < 70_000  # A GIF is small enough to share.
 
 
+def test_a_policy_is_scored_and_recorded_on_another_task(tiny_run, cli):
+    task = ["--mode=1", "--difficulty=2"]
+    out = cli("play", tiny_run, *task, "--video=a.gif", "--seconds=0.5", "--json").out
+    assert (json.loads(out)["mode"], json.loads(out)["difficulty"]) == (1, 2)
+    field = read_video(Path("a.gif").resolve())[0][-1][3 * 34 : 3 * 194].astype(int)
+    is_green = field[..., 1] > field[..., 0] + 50
+    assert is_green.any(axis=1).sum() == 3 * 8  # A whole paddle has 16 rows.
+
+
+def test_the_task_is_the_trained_one_unless_a_flag_changes_it(cli, monkeypatch):
+    run = pong_pg.train(TINY | {"steps": 64, "mode": 1, "difficulty": 3}).out
+    # In place of a score, this stand-in reports the task that it was asked to play.
+    monkeypatch.setattr(
+        "pong_pg.playing.scoring.play_games",
+        lambda saved, *_: [saved.game.mode, saved.game.difficulty],
+    )
+    assert json.loads(cli("play", run, "--json").out)["scores"] == [1, 3]
+    assert json.loads(cli("play", run, "--json", "--mode=0").out)["scores"] == [0, 3]
+    said = cli("play", run, "--difficulty=0").out
+    assert "Playing Pong, mode 1, difficulty 0," in said
+    assert "trained on Pong, mode 1, difficulty 3." in said
+
+
+def test_a_task_that_cannot_be_played_is_refused(cli):
+    cart_pole = pong_pg.train(TINY | {"env": "CartPole-v1", "steps": 64}).out
+    for arguments, reason in [
+        (["--mode=2"], "no mode 2"),
+        (["--difficulty=4"], "--difficulty"),
+        (["--difficulty=1", "--against=shipped"], "two players"),
+        ([cart_pole, "--mode=0"], "for Atari games"),
+    ]:
+        status, out, err = cli("play", *arguments)
+        assert (status, out) == (2, "")
+        assert reason in err
+
+
 @pytest.mark.parametrize(
     "arguments",
     ["missing", ".", "--games 0", "--sticky nan", "--video a.avi", "--video no/a.mp4", "--panel"],
