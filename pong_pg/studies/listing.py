@@ -25,6 +25,7 @@ from pong_pg.studies.results import (
     game_played,
     metrics_with_values,
     read_run,
+    run_name,
 )
 from pong_pg.studies.statistics import smoothed
 from pong_pg.studies.study import PlannedRun
@@ -117,17 +118,11 @@ def list_runs(
     for run, apart in zip(runs, _what_sets_apart(runs), strict=True):
         path, game = run.folder.path, game_played(run.comparable_settings)
         listed.append(
-            ListedRun(_name(path, places), path, _date(path), run, run.reason, game, apart)
+            ListedRun(run_name(path, places), path, _date(path), run, run.reason, game, apart)
         )
     for path, reason in unreadable.items():
-        listed.append(ListedRun(_name(path, places), path, _date(path), None, reason, "", {}))
+        listed.append(ListedRun(run_name(path, places), path, _date(path), None, reason, "", {}))
     return sorted(listed, key=lambda run: (run.date, run.name))
-
-
-def _name(folder: Path, places: Sequence[Path]) -> str:
-    if len(places) == 1 and folder != places[0]:
-        return str(folder.relative_to(places[0]))
-    return str(folder)
 
 
 def _date(folder: Path) -> datetime:
@@ -318,8 +313,9 @@ def _draw_game(row: "SubFigure", game: str, runs: Sequence[ListedRun]) -> None:
         axes.set_title(f"{game}: {title.lower()}", parse_math=False)
         axes.set_xlabel("steps")
         axes.grid(alpha=0.25)
-        if max(lengths) > 10 * median(lengths):  # Most lines would be squeezed against the edge.
+        if max(lengths) > 5 * median(lengths):  # Most lines would be squeezed against the edge.
             axes.set_xscale("log")
+            axes.set_xlim(left=max(axes.get_xlim()[0], min(lengths) / 100))
             axes.xaxis.set_minor_formatter(NullFormatter())
         else:
             axes.set_xlim(left=0)

@@ -26,6 +26,7 @@ from pong_pg.training.expected import has_expected_scores
 from pong_pg.training.folder import RunFolder
 
 FAILURE_FILE = "failure.json"
+MOST_SETTINGS_IN_A_NAME = 3  # A variant that would need more is named after its folder.
 # These settings change neither what is learned nor what a score means.
 INCIDENTAL = {"seed", "out", "workers", "engine", "device", "tensorboard", "threads", "compiled"}
 INCIDENTAL |= {"evaluate", "eval_games", "eval_on", "curve", "measure"}
@@ -332,11 +333,22 @@ def find_runs(places: Sequence[Path], leave_out: Collection[Path] = ()) -> list[
         words = [Path(parent).name] if several_parents else []
         words += [f"{name}={Path(str(settings[name])).name}" for name in telling]
         name = " ".join(words).strip() or settings["algo"]
+        if len(telling) > MOST_SETTINGS_IN_A_NAME:
+            name = run_name(members[0].folder.path, places)
+            if len(members) > 1:
+                name += f" and {len(members) - 1} more"
         while name in taken:
             name += "'"
         taken.add(name)
         runs += [run._replace(variant=name) for run in members]
     return runs
+
+
+def run_name(folder: Path, places: Sequence[Path]) -> str:
+    """The path of a run's folder, without its parent if that is the only place that was named."""
+    if len(places) == 1 and folder != places[0]:
+        return str(folder.relative_to(places[0]))
+    return str(folder)
 
 
 def _telling_settings(all_settings: Sequence[Settings]) -> list[str]:

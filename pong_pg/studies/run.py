@@ -147,7 +147,12 @@ class StudyResult:
         if analysis.overall:
             lines += [*aligned(analysis.grid()), ""]
         lines += [*analysis.verdicts(), *analysis.verdicts_by_task(), *analysis.ranking_changes()]
-        lines += analysis.differences()
+        for comparison, differences in zip(
+            analysis.comparisons, analysis.differences(), strict=True
+        ):
+            # The listing says what sets runs apart, so only a test needs every difference named.
+            if comparison.p is not None or not self._listing:
+                lines.append(differences)
         lines += [f"Note: {note}" for note in analysis.notes]
         if self._listing:  # It comes last, where a terminal still shows it.
             lines += ["", *aligned(listing_table(self._listing)), *listing_notes(self._listing)]

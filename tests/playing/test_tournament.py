@@ -29,7 +29,7 @@ class Net(torch.nn.Linear):
 
     def forward(self, x):
         self.calls += 1
-        if self.calls > 100:  # It gets through its trial, and fails in a game.
+        if self.calls > 40:  # It gets through its trial, and fails in a game.
             {later}
         return super().forward(x[:, 0, 0, :1])
 """
@@ -49,9 +49,10 @@ def hand_in(folder, later="pass", code_folder=""):
 
 @pytest.fixture
 def short_games_here(monkeypatch):
-    """The games end at 3 points, and are played in this process."""
-    monkeypatch.setattr("pong_pg.fast.engine.court.Court.over", property(lambda c: 3 in c.scores))
+    """The games end at 2 points, and are played in this process, by the plain networks."""
+    monkeypatch.setattr("pong_pg.fast.engine.court.Court.over", property(lambda c: 2 in c.scores))
     monkeypatch.setattr(tournament, "WorkerPool", InlinePool)
+    monkeypatch.setattr("pong_pg.playing.policy_file.attach_twin", lambda _: None)
 
 
 def reasons(result):
@@ -92,23 +93,19 @@ def test_a_class_is_ranked_fairly_and_its_final_is_recorded(cli, short_games_her
     assert not Path("ran").exists()
 
 
-def test_entrants_keep_their_own_code_and_one_that_dies_is_withdrawn(cli):
+def test_an_entrant_that_ends_its_process_gets_the_blame(cli):
     hand_in("ann")
     hand_in("bob", later="os._exit(3)")
-    hand_in("cy", code_folder="code/0123456789ab")
-    flags = "--tournament", "--allow-code", "--json", "--workers=1"
-    result = json.loads(cli("play", "ann", "cy", "bob", *flags).out)
-    assert list(reasons(result)) == ["bob"]
-    assert "exit status 3" in reasons(result)["bob"]
-    assert {one["name"] for one in result["ranking"]} == {"ann", "cy"}
-    assert [max(game["left_points"], game["right_points"]) for game in result["games"]] == [21, 21]
+    status, _, err = cli("play", "ann", "bob", "--tournament", "--allow-code", "--workers=1")
+    assert "bob is withdrawn: a worker died (exit status 3)" in err
+    assert (status, "ann" in err, "fewer than two" in err) == (1, False, True)
 
 
 @pytest.mark.parametrize(
     ("later", "said"),
     [("raise ValueError('\\x1b[2J')", "net.py, line"), ("time.sleep(0.3)", "real speed")],
 )
-def test_an_entrant_that_fails_in_a_game_is_withdrawn(
+def test_of_three_files_with_one_name_only_the_faulty_one_is_withdrawn(
     cli, short_games_here, monkeypatch, later, said
 ):
     monkeypatch.setattr(tournament, "PATIENCE", 1)
@@ -119,7 +116,7 @@ def test_an_entrant_that_fails_in_a_game_is_withdrawn(
     monkeypatch.setattr(time, "perf_counter", lambda: sum(slept))
     hand_in("ann")
     hand_in("bob", later)
-    hand_in("cy")
+    hand_in("cy", code_folder="code/0123456789ab")
     status, out, err = cli("play", "ann", "bob", "cy", "--tournament", "--allow-code")
     assert (status, "bob is withdrawn" in err, said in err) == (0, True, True), err
     assert "\x1b" not in err

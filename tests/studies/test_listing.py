@@ -47,6 +47,13 @@ def test_each_run_has_its_name_date_score_and_the_flags_that_made_it(listing):
     ]
 
 
+def test_variants_that_differ_in_many_ways_are_named_after_their_folders(listing):
+    make_run("slow", 5, {}, lr=1e-5)
+    make_run("bold", 6, {}, clip=0.9)
+    names = {run.variant for run in find_runs([Path("runs")])}
+    assert names == {"again and 1 more", ODD_NAME, "pole", "slow", "bold"}
+
+
 def test_each_run_has_a_line_and_games_do_not_share_a_plot(listing):
     plots = listing_figure(listing).axes
     assert {a.get_title(): [list(line.get_ydata()) for line in a.lines] for a in plots} == {
