@@ -1,4 +1,4 @@
-"""Lists run folders one by one, so that a person can find a run again, and draws their lines.
+"""Lists run folders one by one, so that a person can find a run again.
 
 The rest of a report joins the runs that have the same settings into variants. Here each run stands
 by itself, under its folder's name. No user's code is run.
@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,21 +26,17 @@ from pong_pg.studies.results import (
     read_run,
     run_name,
 )
-from pong_pg.studies.statistics import smoothed
 from pong_pg.studies.study import PlannedRun
-from pong_pg.support.errors import InputError, printable
+from pong_pg.support.errors import InputError
 from pong_pg.training.code import identified
 from pong_pg.training.config import as_flag
+from pong_pg.training.expected import has_expected_scores
 from pong_pg.training.folder import RunFolder
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure, SubFigure
 
 # The defaults of the other settings depend on these, and each of these on the ones before it.
 CHOOSE_THE_DEFAULTS = ("env", "algo", "preset", "network", "surrogate")
 MOST_FLAGS_SHOWN = 5
-LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")  # Each goes with ten colours.
-MOST_LINES = 10 * len(LINE_STYLES)
+MOST_LINES = 40
 
 
 @dataclass(frozen=True)
@@ -212,7 +207,7 @@ def listing_notes(runs: Sequence[ListedRun]) -> list[str]:
     notes = []
     if any(run.status != "finished" and score_metric(run) for run in runs):
         notes.append("A score with ~ is the last one seen in training, since the run has no other.")
-    if len(_runs_to_draw(runs)) > MOST_LINES:
+    if len([run for run in runs if lines_of(run)]) > MOST_LINES:
         notes.append(f"Only the latest {MOST_LINES} runs are drawn. Name the ones that you want.")
     for run in runs:
         has_ordinary_reason = run.reason in ("", "it has not ended", "it was not scored")
@@ -242,38 +237,20 @@ def _as_flags(settings: Settings) -> str:
     return " ".join(flags)
 
 
-# The lines
+# The lines, which plots.py draws
 
 
 def score_metric(run: ListedRun) -> str | None:
     """The metric that best shows its score through training, if it has any."""
-    known = metrics_with_values([run.result]) if run.result else []
-    return next((name for name in ("expected_score", "score") if name in known), None)
-
-
-def listing_figure(runs: Sequence[ListedRun]) -> "Figure | None":
-    """A row of plots for each game, with a line for each run. It is None if there is no line."""
-    from matplotlib.figure import Figure  # It is slow to import.
-
-    by_game: dict[str, list[ListedRun]] = {}
-    for run in _runs_to_draw(runs)[-MOST_LINES:]:
-        by_game.setdefault(run.game, []).append(run)
-    if not by_game:
+    if run.result is None:
         return None
-    heights = [max(3.6, 0.8 + 0.2 * len(its_runs)) for its_runs in by_game.values()]
-    figure = Figure(figsize=(12, sum(heights)), layout="constrained")
-    rows = figure.add_gridspec(len(by_game), 1, height_ratios=heights)
-    for number, (game, its_runs) in enumerate(by_game.items()):
-        _draw_game(figure.add_subfigure(rows[number]), game, its_runs)
-    return figure
+    if has_expected_scores(run.result.metrics):
+        return "expected_score"
+    return "score" if "score" in metrics_with_values([run.result]) else None
 
 
-def _runs_to_draw(runs: Sequence[ListedRun]) -> list[ListedRun]:
-    return [run for run in runs if _lines_of(run)]
-
-
-def _lines_of(run: ListedRun) -> dict[str, str]:
-    """Returns the metric that the run draws in each plot, by the plot's title.
+def lines_of(run: ListedRun) -> dict[str, str]:
+    """Returns the metric that the run draws in each plot, by what the plot shows.
 
     A short run may end no game, and so have no score. Its points still make a line.
     """
@@ -281,54 +258,9 @@ def _lines_of(run: ListedRun) -> dict[str, str]:
     lines = {}
     metric = score_metric(run)
     if metric is not None:
-        lines["Score"] = metric
+        lines["score"] = metric
     if "points_won" in known:
-        lines["Share of points won"] = "points_won"
+        lines["share of points won"] = "points_won"
     elif "window_score" in known:
-        lines["Score in one rollout"] = "window_score"
+        lines["score in one rollout"] = "window_score"
     return lines
-
-
-def _draw_game(row: "SubFigure", game: str, runs: Sequence[ListedRun]) -> None:
-    from matplotlib import colormaps
-    from matplotlib.lines import Line2D
-    from matplotlib.ticker import EngFormatter, NullFormatter
-
-    titles = sorted({title for run in runs for title in _lines_of(run)})
-    plots = {title: row.add_subplot(1, len(titles), 1 + titles.index(title)) for title in titles}
-    keys = []
-    for number, run in enumerate(runs):
-        assert run.result is not None
-        metrics = run.result.metrics
-        style: dict[str, Any] = {"color": colormaps["tab10"](number % 10)}
-        style["linestyle"] = LINE_STYLES[number // 10]
-        keys.append(Line2D([], [], **style))
-        for title, metric in _lines_of(run).items():
-            steps, values = smoothed(metrics["steps"], metrics[metric])
-            # A dot marks the end, which also keeps a line of one point from being invisible.
-            plots[title].plot(steps, values, marker="o", markersize=4, markevery=[-1], **style)
-
-    lengths = [run.steps or 0 for run in runs]
-    for title, axes in plots.items():
-        axes.set_title(f"{game}: {title.lower()}", parse_math=False)
-        axes.set_xlabel("steps")
-        axes.grid(alpha=0.25)
-        if max(lengths) > 5 * median(lengths):  # Most lines would be squeezed against the edge.
-            axes.set_xscale("log")
-            axes.set_xlim(left=max(axes.get_xlim()[0], min(lengths) / 100))
-            axes.xaxis.set_minor_formatter(NullFormatter())
-        else:
-            axes.set_xlim(left=0)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    names = [_legend_name(run.name) for run in runs]
-    last = plots[titles[-1]]
-    legend = last.legend(
-        keys, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-
-
-def _legend_name(name: str) -> str:
-    """Shortens a long name in its middle, since runs' names differ at either end."""
-    return printable(name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}")

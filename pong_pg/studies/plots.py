@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
@@ -18,10 +18,12 @@ from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns, witho
 from pong_pg.maths.intervals import mean_estimate
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.illustrations import RATIOS
+from pong_pg.studies.listing import MOST_LINES, ListedRun, lines_of
 from pong_pg.studies.results import Group, RunResult, TaskResults, metrics_with_values
 from pong_pg.studies.statistics import Curve, band_of, smoothed
 from pong_pg.studies.study import folder_name
 from pong_pg.studies.tuning import Search
+from pong_pg.support.errors import printable
 
 FEW_VARIANTS = 4  # with more than this, overlapping bands cannot be read
 MAX_VARIANTS, MAX_TASKS, MAX_PANELS = 40, 12, 40  # what lies beyond these is not drawn
@@ -384,3 +386,61 @@ def _objectives_figure(shapes: Mapping[str, np.ndarray], colours: Colours) -> Fi
             axes.plot(RATIOS, shape[side], color=colours[name], linewidth=width)
         axes.set(title=f"Advantage {advantage}", xlabel="ratio r", ylabel="gain over r = 1")
     return figure
+
+
+# Each run by itself
+
+LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")  # Each is used with ten colours.
+
+
+def listing_figure(runs: Sequence[ListedRun]) -> Figure | None:
+    """A row of plots for each game, with a line for each of the latest runs."""
+    by_game: dict[str, list[ListedRun]] = {}
+    for run in [run for run in runs if lines_of(run)][-MOST_LINES:]:
+        by_game.setdefault(run.game, []).append(run)
+    if not by_game:
+        return None
+    heights = [max(3.6, 0.8 + 0.2 * len(its_runs)) for its_runs in by_game.values()]
+    figure = Figure(figsize=(PAGE_WIDTH, sum(heights)), layout="constrained")
+    rows = figure.add_gridspec(len(by_game), 1, height_ratios=heights)
+    for number, (game, its_runs) in enumerate(by_game.items()):
+        _draw_runs(figure.add_subfigure(rows[number]), game, its_runs)
+    return figure
+
+
+def _draw_runs(row: SubFigure, game: str, runs: Sequence[ListedRun]) -> None:
+    titles = sorted({title for run in runs for title in lines_of(run)})
+    plots = {title: row.add_subplot(1, len(titles), 1 + titles.index(title)) for title in titles}
+    keys = []
+    for number, run in enumerate(runs):
+        assert run.result is not None
+        style: dict[str, Any] = {"color": colormaps["tab10"](number % 10)}
+        style["linestyle"] = LINE_STYLES[number // 10]
+        keys.append(Line2D([], [], **style))
+        for title, metric in lines_of(run).items():
+            ((steps, values),) = _curves_of([run.result], "steps", metric)
+            # A dot marks the end, which also keeps a line of one point from being invisible.
+            plots[title].plot(steps, values, marker="o", markersize=4, markevery=[-1], **style)
+
+    lengths = [run.steps or 1 for run in runs]
+    for title, axes in plots.items():
+        axes.set(title=f"{_plain(game)}: {title}", xlabel="steps")
+        axes.grid(alpha=0.25)
+        if max(lengths) > 5 * np.median(lengths):  # Most lines would be squeezed against the edge.
+            axes.set_xscale("log")
+            axes.set_xlim(float(np.median(lengths)) / 100, 1.2 * max(lengths))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        else:
+            axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    names = [_run_label(run.name) for run in runs]
+    beside: dict[str, Any] = dict(loc="upper left", bbox_to_anchor=(1, 1))
+    plots[titles[-1]].legend(keys, names, frameon=False, fontsize=9, **beside)
+
+
+def _run_label(name: str) -> str:
+    """Shortens a long name in its middle, since runs' names often differ only at the end."""
+    if len(name) > 36:
+        name = f"{name[:17]}…{name[-18:]}"
+    # Older versions of matplotlib hide a label that starts with an underscore, hence the space.
+    return " " + _plain(printable(name))

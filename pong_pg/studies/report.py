@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from pong_pg.settings.values import flag
 from pong_pg.studies.analysis import Analysis, Table
 from pong_pg.studies.illustrations import Video, objective_shape, record_video
-from pong_pg.studies.listing import ListedRun, listing_figure, listing_notes, listing_table
-from pong_pg.studies.plots import MAX_VARIANTS, paper_figures, report_figures
+from pong_pg.studies.listing import ListedRun, listing_notes, listing_table
+from pong_pg.studies.plots import MAX_VARIANTS, listing_figure, paper_figures, report_figures
 from pong_pg.studies.results import differing_settings
 from pong_pg.support.errors import optional
 from pong_pg.support.files import write_tree, write_whole

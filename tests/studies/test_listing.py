@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from pong_pg import Config
-from pong_pg.studies.listing import list_runs, listing_figure, listing_table
+from pong_pg.studies.listing import list_runs, listing_table
+from pong_pg.studies.plots import listing_figure
 from pong_pg.studies.results import find_runs, read_run
 from pong_pg.training.folder import RunFolder
 from tests.helpers import DATA, write
@@ -21,7 +22,7 @@ def make_run(name, day, columns, final_score=None, **settings):
     """Writes the folder of a run that last trained on that day of May 2024."""
     folder = RunFolder(Path("runs", name))
     folder.write_config(Config(**settings))
-    write(folder / "history.json", json.dumps({"format_version": 1, "steps": [10, 20]} | columns))
+    write(folder / "history.json", json.dumps({"format_version": 1, "steps": [5, 20]} | columns))
     os.utime(folder / "history.json", (0, datetime(2024, 5, day, 9, 30).timestamp()))
     if final_score is not None:
         summary = dict(format_version=1, steps=20, frames=80, train_seconds=1.0)
@@ -61,7 +62,8 @@ def test_each_run_has_a_line_and_games_do_not_share_a_plot(listing):
         "Pong: share of points won": [[0.1, 0.2]],
         "CartPole-v1: score": [[30, 40]],
     }
-    assert [text.get_text() for text in plots[1].get_legend().texts] == ["first", "again", ODD_NAME]
+    names = [text.get_text().strip() for text in plots[1].get_legend().texts]
+    assert names == ["first", "again", r"_\$x^\$ & é"]
 
 
 @pytest.mark.usefixtures("listing", "no_workers")
