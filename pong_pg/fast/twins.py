@@ -5,6 +5,7 @@ would be no quicker, the module runs. It also runs for any later call that the t
 """
 
 import copy
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -116,7 +117,7 @@ def _difference(
         if (result := compute()) is None:
             return NO_GAIN
         # The output would not depend on such an activation's dense form, as Grad-CAM needs it to.
-        if any(kept.original is None for kept in set(STORAGES) - earlier):
+        if _keeps_an_activation(earlier):
             return "it keeps one of its activations after `forward` has returned"
         outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         if not outputs:
@@ -133,6 +134,19 @@ def _difference(
     if not _agree(our_gradients, gradients, 3e-2):
         return "its gradients differ from the module's"
     return None
+
+
+def _keeps_an_activation(earlier: set[Any]) -> bool:
+    """Whether a sparse activation that is not among the `earlier` ones can still be reached."""
+    from pong_pg.fast.sparse.tensor import STORAGES
+
+    def is_any_alive() -> bool:
+        return any(kept.original is None for kept in set(STORAGES) - earlier)
+
+    if not is_any_alive():
+        return False
+    gc.collect()  # Garbage may be all that holds it, as when numba has just compiled a kernel.
+    return is_any_alive()
 
 
 def _agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], tolerance: float) -> bool:

@@ -1,6 +1,7 @@
 """The twin of any convolutional network, held equal to torch itself."""
 
 import copy
+import gc
 import pickle
 from unittest import mock
 
@@ -337,6 +338,21 @@ def test_a_network_that_keeps_an_activation_can_differentiate_by_it():
         for one in (accelerate(copy.deepcopy(module)), module)
     ]
     assert_close(*slopes)
+
+
+def test_an_activation_that_only_garbage_holds_does_not_cost_the_twin(caplog):
+    class Littering(nn.Conv2d):
+        def forward(self, x):
+            cycle = [super().forward(x)]
+            cycle.append(cycle)
+            return cycle[0].relu()
+
+    gc.disable()
+    try:
+        accelerate(Littering(2, 4, 3))(screens())
+    finally:
+        gc.enable()
+    assert "without its compiled twin" not in caplog.text
 
 
 @pytest.mark.parametrize("padding", [0, 1])
