@@ -1,6 +1,6 @@
-"""Studies: the time to a verdict, the use of cores, memory, and the rate of false wins.
+"""Studies: the time to a verdict, the agreement of seeds, memory, and the rate of false wins.
 
-python -m benchmarks.studies [--parts verdict cores memory false-wins tasks]
+python -m benchmarks.studies [--parts verdict preset memory false-wins tasks]
 """
 
 import argparse
@@ -27,7 +27,7 @@ from pong_pg.studies.statistics import (
     normalised,
 )
 
-PARTS = ("verdict", "cores", "memory", "false-wins", "tasks")
+PARTS = ("verdict", "preset", "memory", "false-wins", "tasks")
 SHORT_RUNS = (
     "--env=CartPole-v1",
     "--surrogates",
@@ -48,27 +48,26 @@ def timed(out: Path, *flags: str) -> tuple[float, float, dict]:
     return seconds, training / seconds / len(os.sched_getaffinity(0)), json.loads(done.stdout)
 
 
-def verdicts(folder: Path, first: int) -> None:
-    peer = peer_seconds()
-    header("first seed", "verdict", "seeds", "ratio", "clip", "p", "seconds", "of the peer's time")
-    for seed in range(first, first + 300, 100):
-        seconds, share, printed = timed(folder / f"verdict-{seed}", f"--seed={seed}")
-        (one,) = printed["comparisons"]
+def verdicts(folder: Path, first: int, peer: float) -> None:
+    """The study that runs with no flags."""
+    seconds, share, printed = timed(folder / "verdict", f"--seed={first}")
+    header("task", "verdict", "seeds", "ratio", "clip", "p")
+    for one in printed["comparisons"][0]["by_task"]:
         figures = (f"{one[name]:.3g}" for name in ("seeds", "score", "baseline_score", "p"))
-        speed = f"{seconds:.0f} ({share:.0%} training)", f"1/{peer / seconds:.0f}"
-        row([seed, one["verdict"], *figures, *speed])
+        row([one["task"], one["verdict"], *figures])
+    print(f"{seconds:.0f} s, {share:.0%} of it training: 1/{peer / seconds:.0f} of the peer's time")
 
 
-def cores(folder: Path, seeds: int) -> None:
-    """In turns, since a machine's speed drifts."""
-    allowed, taken = sorted(os.sched_getaffinity(0)), {1: [], 2: []}
-    for turn, count in enumerate((2, 1, 2)):
-        os.sched_setaffinity(0, allowed[:count])
-        seconds, share, _ = timed(folder / f"turn-{turn}", f"--seeds={seeds}")
-        taken[count].append(seconds)
-        print(f"{count} core(s): {seconds:.0f} s, {share:.0%} of it training", flush=True)
-    os.sched_setaffinity(0, allowed)
-    print(f"Two cores give {np.mean(taken[1]) / np.mean(taken[2]):.2f} times one.")
+def preset(folder: Path, first: int, peer: float) -> None:
+    """The time for two variants and ten seeds, and how closely twenty seeds agree."""
+    flags = "--surrogates", "clip", "spo", "--seeds=10", f"--seed={first}"
+    seconds, share, printed = timed(folder / "two-variants", *flags)
+    print(f"{seconds:.0f} s, {share:.0%} of it training: 1/{peer / seconds:.0f} of the peer's time")
+    flags = "--surrogates", "clip", "--seeds=10", f"--seed={first + 10}"
+    *_, more = timed(folder / "more-seeds", *flags)
+    scores = printed["variants"][0]["scores"] + more["variants"][0]["scores"]
+    print(f"clip's scores: {', '.join(f'{score:.1f}' for score in scores)}")
+    print(f"Their mean is {np.mean(scores):.1f}, with a deviation of {np.std(scores, ddof=1):.2f}.")
 
 
 def skewed(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -129,15 +128,15 @@ def false_wins_over_tasks(variants: int, seeds: int | str, studies: int = 4000) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=3000, help="the first verdict's first")
-    parser.add_argument("--seeds", type=int, default=10, help="of each variant, for cores")
+    parser.add_argument("--seed", type=int, default=3000, help="the first")
     parser.add_argument("--keep", type=Path, help="a folder to keep the studies in")
     options = parser.parse_args()
     with workspace(options.keep) as folder:
+        peer = peer_seconds() if {"verdict", "preset"}.intersection(options.parts) else 0.0
         if "verdict" in options.parts:
-            verdicts(folder, options.seed)
-        if "cores" in options.parts:
-            cores(folder, options.seeds)
+            verdicts(folder, options.seed, peer)
+        if "preset" in options.parts:
+            preset(folder, options.seed + 100, peer)
         if "memory" in options.parts:
             for runs in (10, 100):
                 size = f"--seeds={runs // 2}", f"--out={folder / f'runs-{runs}'}"

@@ -46,6 +46,7 @@ PRESETS = {
     "default": "an agent that plays well",
     "quick": "the soonest win at Pong, without sticky actions",
     "best": "the highest score at Pong",
+    "study": "a short run of Pong on which seeds agree, which is what compare.py uses",
     "standard": "PPO on Pong as the research literature runs it, which takes hours",
     "course": "the set-up of the Udacity course's notebooks",
 }
@@ -98,6 +99,8 @@ QUICK_CNN: Values = CNN | dict(
     sticky=0.0, actions="three", frame_stack=2, noop_max=120, value_weight=2.0,
     weight_decay=0.0,
 )
+# Scores agree between seeds only after the jump from losing to winning, so these hasten that jump.
+STUDY: Values = dict(actions="three", noop_max=120, gae_lambda=0.9, weight_decay=0.05)
 COURSE: Values = dict(
     network="course", sticky=0.0, actions="two", frame_stack=2, course_timing=True,
     fresh_rollouts=True, cut_at_points=False, gae_lambda=0.95,
@@ -130,6 +133,11 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         steps=60_000_000, num_envs=2048, rollout_steps=16, minibatch_size=8192, epochs=1,
         lr=5e-3, entropy=0.015, discount=0.993, network="correlation-wide",
     ),
+    # Objectives differ only once the policy has moved, so a study uses each rollout again.
+    ("pong", "correlation", "ppo", "study"): CORRELATION | STUDY | PPO | dict(
+        steps=1_500_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=2,
+        lr=1e-2, entropy=0.02, discount=0.985,
+    ),
     # VPG takes one step for each rollout, so its rollouts are smaller.
     ("pong", "correlation", "vpg", "default"): CORRELATION | VPG | dict(
         steps=14_000_000, num_envs=512, rollout_steps=16, minibatch_size=8192, epochs=1,
@@ -142,6 +150,10 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "correlation", "vpg", "best"): CORRELATION | VPG | dict(
         steps=14_000_000, num_envs=512, rollout_steps=16, minibatch_size=8192, epochs=1,
         lr=5e-3, entropy=0.015, discount=0.993, network="correlation-wide",
+    ),
+    ("pong", "correlation", "vpg", "study"): CORRELATION | STUDY | VPG | dict(
+        steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=1e-2, entropy=0.02, discount=0.985,
     ),
     ("pong", "correlation", "trpo", "default"): CORRELATION | TRPO | dict(
         steps=4_000_000, num_envs=512, rollout_steps=16, minibatch_size=4096, epochs=1,
@@ -157,6 +169,10 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
         network="correlation-wide",
     ),
+    ("pong", "correlation", "trpo", "study"): CORRELATION | STUDY | TRPO | dict(
+        steps=3_000_000, num_envs=256, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
+    ),
     # REINFORCE has no critic to estimate what a rollout cuts off, so its rollouts are long.
     ("pong", "correlation", "reinforce", "default"): CORRELATION | REINFORCE | dict(
         steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
@@ -169,6 +185,10 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "correlation", "reinforce", "best"): CORRELATION | REINFORCE | dict(
         steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
         lr=5e-3, entropy=0.03, discount=0.97, network="correlation-wide",
+    ),
+    ("pong", "correlation", "reinforce", "study"): CORRELATION | STUDY | REINFORCE | dict(
+        steps=3_000_000, num_envs=32, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.03, discount=0.97,
     ),
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
@@ -185,6 +205,10 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
         steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.993,
+    ),
+    ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
+        steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=2,
+        lr=4e-3, entropy=0.02, discount=0.985,
     ),
     ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
         steps=21_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,

@@ -25,13 +25,14 @@ SETTINGS_NOTE = (
     "the brackets in these ways. All variants get the same number of frames, by default that of "
     "the longest recipe. --seed is the first of the seeds. Runs make no video and no curve of "
     "their own, never stop early, and are always scored, on Pong by 100 games on the fast engine. "
-    "The study that runs with no flags is a short one, with settings of its own."
+    "On Pong, the preset is study."
 )
 DESCRIPTION = (
     "A variant is one set of training settings. "
     "Train several variants, each from several random seeds, test whether their scores "
     "differ, and write a report. The first variant is the baseline, which the others are compared "
-    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong."
+    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong, "
+    "at a low and a high learning rate."
 )
 
 

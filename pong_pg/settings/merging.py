@@ -19,6 +19,12 @@ OWN_ALGORITHM = "your own"
 SPELLED_OUT = "spelled_out"
 # Every recipe for Pong has these. training/config.py lowers them where they would take too long.
 SCORING_OF_PONG: Settings = {"eval_on": "engine", "eval_games": 100}
+# A config that an earlier release saved lacks some of these settings, and has all the others.
+_ADDED_SINCE_RELEASE_1 = (
+    *("algo_options", "credit_options", "curve", "eval_on", "init", "max_pool", "measure"),
+    *("optimiser", "same_starts", "search_narrowing", "self_play"),
+    *("compiled", "screens", "weight_decay"),
+)
 _WITHOUT_CLIPPING = {"clip": "logprob", "course-clip": "course-ratio"}
 
 FillIn = Callable[[Settings], Settings]
@@ -116,8 +122,10 @@ def merge_given(layers: Iterable[Settings], fill_in: FillIn) -> Settings:
     """
     merged: Settings = {}
     for layer in layers:
+        later_settings = _settings_added_since(layer)
         if SPELLED_OUT in layer:
-            layer = _follow_edits(layer, fill_in)
+            layer = _follow_edits(later_settings | layer, fill_in)
+            later_settings = {}
         elif is_complete(layer) and not _surrogate_matches(layer):
             raise InputError(
                 f"surrogate is {layer['surrogate']!r} but objective is {layer['objective']!r}. "
@@ -125,7 +133,7 @@ def merge_given(layers: Iterable[Settings], fill_in: FillIn) -> Settings:
             )
         elif SPELLED_OUT in merged and "preset" in layer:
             merged = _follow_edits(merged | {"preset": layer["preset"]}, fill_in)
-        merged = merge([merged, layer])
+        merged = merge([merged, later_settings, layer])
         if SPELLED_OUT in merged:
             merged[SPELLED_OUT] = spelled_out_for(merged)
     return merged
@@ -141,6 +149,12 @@ def surrogate_settings(surrogate: str) -> Settings:
 
 def is_complete(settings: Settings) -> bool:
     return all(name in settings for name in DECLARED_DEFAULTS if name != "out")
+
+
+def _settings_added_since(layer: Settings) -> Settings:
+    """What an older saved config lacks. The declared defaults, unlike a recipe, repeat its run."""
+    added = {name: DECLARED_DEFAULTS[name] for name in _ADDED_SINCE_RELEASE_1 if name not in layer}
+    return added if is_complete(added | layer) else {}
 
 
 def spelled_out_for(settings: Settings) -> str:

@@ -192,6 +192,16 @@ class Analysis:
             return [*said, f"By mean score, it is {orders}."]
         return [f"The ranking by mean score changes with the task, perhaps only by luck: {orders}."]
 
+    def what_the_rates_show(self) -> Iterator[str]:
+        """With --across lr=LOW,HIGH: what each variant's two verdicts mean together."""
+        values = [task.values for task in self.study.tasks] if self.study else []
+        if len(values) != 2 or any(list(one) != ["lr"] for one in values):
+            return
+        for one in self.comparisons:
+            low, high = sorted(one.by_task, key=lambda on_task: (on_task.task or {})["lr"])
+            if low.p is not None and high.p is not None:
+                yield f"Taken together: {_lesson_of_two_rates(low, high)}"
+
     def differences(self) -> Iterator[str]:
         for one in self.comparisons:
             each = [f"{flag(n)} ({a!r} against {b!r})" for n, (a, b) in one.differences.items()]
@@ -316,6 +326,30 @@ def _notes_on_fairness(task: TaskResults) -> Iterator[str]:
                 f"{group.label} scored exactly as {task.baseline.name} did with every seed, so "
                 "what sets it apart may have had no effect at all."
             )
+
+
+def _lesson_of_two_rates(low: Comparison, high: Comparison) -> str:
+    if low.verdict == high.verdict == "undecided":
+        return "these runs do not tell the two apart at either rate."
+    if low.verdict == high.verdict:
+        return f"{low.variant} is {low.verdict} than {low.baseline} at both rates."
+    if high.verdict == "undecided":
+        return (
+            f"{low.variant} is {low.verdict} at the low rate only, so a verdict at one rate would "
+            "have said as much about that rate as about the variant."
+        )
+    robust, fragile = low.baseline, low.variant
+    if high.verdict == "better":
+        robust, fragile = fragile, robust
+    best = {
+        low.variant: max(low.score or 0.0, high.score or 0.0),
+        low.baseline: max(low.baseline_score or 0.0, high.baseline_score or 0.0),
+    }
+    return (
+        f"{fragile} falls behind {robust} at the high rate, but was not shown to at the low one. "
+        f"So what {robust} buys here is that it bears larger steps. Each at the better of its two "
+        f"rates, {robust} scores {best[robust]:.1f} and {fragile} {best[fragile]:.1f}."
+    )
 
 
 def _summary_row(

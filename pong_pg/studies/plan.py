@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pong_pg.algorithms.choose import declared_algorithm
+from pong_pg.games.choose import game_class
 from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.merging import SCORING_OF_PONG, SPELLED_OUT
 from pong_pg.settings.values import Settings, fields_of, flag
@@ -123,7 +124,9 @@ def _plan_task(
     for name, own in request.variants.items():
         _refuse_overlap(task, name, own, request.ranges[name])
         changes[name] = _with_options(shared, anchored(own) | task_options)
-    drafts = {name: _config(label_of(name, task.name), shared, changes[name]) for name in changes}
+    drafts = {
+        name: _draft(label_of(name, task.name), shared, changes[name], before) for name in changes
+    }
 
     if known and "steps" in asked:
         steps = (before.shared | task_settings).get("steps", known[0].settings["steps"])
@@ -140,9 +143,10 @@ def _plan_task(
     variants = list(known)
     for name, draft in drafts.items():
         if name not in known_names:
+            preset = {"preset": draft.preset}
             budget = {"steps": math.ceil(frames / draft.game.frames_per_step)}
             config = _config(
-                label_of(name, task.name), usual, shared, budget, changes[name], ALWAYS
+                label_of(name, task.name), usual, preset, shared, budget, changes[name], ALWAYS
             )
             ranges = _common_ranges(known, changes[name]) | request.ranges[name]
             variants.append(_new_variant(name, task.name, config, changes[name], ranges))
@@ -192,6 +196,18 @@ def _config(label: str, *settings: Settings) -> Config:
         return Config(**overlay(*settings))
     except InputError as error:
         raise InputError(f"in variant {label!r}: {error}") from None
+
+
+def _draft(label: str, shared: Settings, changes: Settings, before: Study) -> Config:
+    """A variant's settings before it gets a budget. On Pong, they start from the study's preset."""
+    config = _config(label, shared, changes)
+    if config.preset != "default" or "preset" in shared | changes or config.game.kind != "pong":
+        return config
+    # A variant that joins a study of an earlier release must train as the others there did.
+    on_pong = [v for v in before.variants if game_class(v.settings["env"]).kind == "pong"]
+    if on_pong and all(variant.settings["preset"] != "study" for variant in on_pong):
+        return config
+    return _config(label, {"preset": "study"}, shared, changes)
 
 
 def _frames(shared: Settings, drafts: Mapping[str, Config]) -> int:

@@ -27,20 +27,10 @@ LISTS = {"algos": "algo", "surrogates": "surrogate", "credits": "credit"}
 STUDY_KEYS = (*LISTS, "vary", "across", "tune", "trials", "seeds", "variants")
 UNTUNABLE = ("steps", "seed", "workers", "threads", "eval_games", "video_seconds", "stop_at_points")
 
-# A study that names no variant compares these, and on Pong it uses these settings. It learns from
-# each rollout four times, because objectives agree until a rollout is used again.
+# A study that names no variant compares these. On Pong it does so at a rate that suits the bare
+# ratio and at one that suits the clip, since either rate alone would be unfair to one of them.
 DEFAULT_SURROGATES = ("clip", "ratio")
-DEFAULT_STUDY: Settings = {
-    "epochs": 4,
-    "steps": 400_000,
-    "num_envs": 256,
-    "minibatch_size": 1024,
-    "lr": 0.02,
-    "actions": "three",
-    "discount": 0.97,
-    "entropy": 0.03,
-    "value_weight": 2,
-}
+DEFAULT_RATES = (0.002, 0.02)
 
 
 class Choice(NamedTuple):
@@ -109,15 +99,14 @@ def make_request(
     folder = shared.pop("out", "")
     out = Path(folder).expanduser() if folder else None
     workers = shared.pop("workers", 0)
-    seeds = asked.get("seeds")
 
     _check_count(asked)
-    tasks = [Task(one.name, one.values, one.changes) for one in _cross(asked.get("across", []))]
+    tasks = _tasks(asked.get("across", []))
     variants, own_ranges = _named_variants(asked)
     earlier = load_study(out) if out else None
     if not variants and not earlier:
         alone = shared.get("surrogate") or shared.get("algo") or shared.get("credit")
-        # The tasks may name the game, on which the default surrogate and settings depend.
+        # The tasks may name the game, on which the default surrogate depends.
         on_tasks = [overlay(shared, _only_settings(task.changes)) for task in tasks] or [shared]
         if alone:
             variants = {Path(alone).name: {}}
@@ -125,9 +114,8 @@ def make_request(
             variants = {Config(**on_tasks[0]).surrogate: {}}
         else:
             variants = {name: {"surrogate": name} for name in DEFAULT_SURROGATES}
-            if all(map(_suits_default_study, on_tasks)):
-                shared = overlay(DEFAULT_STUDY, shared)
-                seeds = seeds or AUTO
+            if not tasks and _suits_default_rates(shared):
+                tasks = _tasks(_read_axes("--across", {"lr": DEFAULT_RATES}))
 
     names = earlier.variant_names if earlier and not variants else list(variants)
     return Request(
@@ -135,7 +123,7 @@ def make_request(
         variants=variants,
         ranges={name: asked.get("tune", {}) | own_ranges.get(name, {}) for name in names},
         tasks=tasks,
-        seeds=seeds,
+        seeds=asked.get("seeds"),
         trials=asked.get("trials"),
         out=out,
         workers=workers,
@@ -202,8 +190,15 @@ def _cross(axes: Sequence[Axis]) -> list[Choice]:
     return crossed
 
 
-def _suits_default_study(settings: Settings) -> bool:
-    return Config(**settings).recipe == Config().recipe
+def _tasks(axes: Sequence[Axis]) -> list[Task]:
+    return [Task(one.name, one.values, one.changes) for one in _cross(axes)]
+
+
+def _suits_default_rates(settings: Settings) -> bool:
+    """They were chosen for the study's recipe on Pong, with the default network."""
+    if "lr" in settings:
+        return False
+    return Config(**settings).recipe in (Config().recipe, Config(preset="study").recipe)
 
 
 def _settings_in(entries: Settings) -> Settings:

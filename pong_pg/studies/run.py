@@ -147,6 +147,7 @@ class StudyResult:
         if analysis.overall:
             lines += [*aligned(analysis.grid()), ""]
         lines += [*analysis.verdicts(), *analysis.verdicts_by_task(), *analysis.ranking_changes()]
+        lines += analysis.what_the_rates_show()
         for comparison, differences in zip(
             analysis.comparisons, analysis.differences(), strict=True
         ):

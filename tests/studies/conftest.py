@@ -55,7 +55,7 @@ def pretend(monkeypatch, no_workers, only_tables):
                 return Failure("diverged", "its loss is not a number")
             steps = settings["steps"]
             summary = dict(format_version=1, steps=steps, frames=steps, train_seconds=1.0)
-            summary |= dict(score=score, score_sticky=None)
+            summary |= dict(score=score, score_sticky=score if settings["sticky"] else None)
             (path / "summary.json").write_text(json.dumps(summary))
             return None
 

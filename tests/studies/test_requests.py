@@ -144,3 +144,23 @@ def test_a_variant_in_a_file_has_its_own_vary_and_tune():
         ("dual epochs=2", 2, ["lr", "c"]),
         ("dual epochs=4", 4, ["lr", "c"]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "presets"),
+    [
+        (dict(algos=["ppo", "vpg"]), ["study", "study"]),
+        (dict(surrogates=["clip"], network="cnn"), ["study"]),
+        (dict(surrogates=["clip"], preset="default"), ["default"]),
+        (dict(vary="env=Pong,CartPole-v1"), ["study", "default"]),
+    ],
+)
+def test_a_study_on_pong_uses_the_study_preset_unless_told_otherwise(asked, presets):
+    variants = plan(**dict(env="Pong") | asked).variants
+    assert [variant.settings["preset"] for variant in variants] == presets
+
+
+def test_a_variant_that_joins_an_older_study_on_pong_gets_that_studys_preset():
+    older = replace(plan(surrogates=["clip"], env="Pong", preset="default"), shared={"env": "Pong"})
+    joined = plan_study(make_request(read_entries({"surrogates": ["spo"]})), older)
+    assert joined.variants[1].settings["preset"] == "default"

@@ -117,3 +117,18 @@ def test_a_broken_run_gets_the_worst_score_of_its_own_game(pretend):
     pretend(lambda s: None if s["seed"] == 4 else score(s))
     scores = [v["scores"][-1] for v in study(["clip"], vary={"env": GAMES}).as_dict()["variants"]]
     assert scores == [100, -49]
+
+
+def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pretend, cli):
+    def collapses_at_the_high_rate(settings):
+        collapsed = settings["surrogate"] == "ratio" and settings["lr"] > 0.01
+        return (-20 if collapsed else 15) + settings["seed"] / 10
+
+    pretend(collapses_at_the_high_rate)
+    status, out, _ = cli("compare", "--out=out")
+    variants = load_study(Path("out")).variants
+    assert (status, {variant.settings["preset"] for variant in variants}) == (0, {"study"})
+    assert len({variant.settings["lr"] for variant in variants}) == 2
+    for text in (out, Path("out/report.html").read_text(encoding="utf-8")):
+        assert "ratio falls behind clip at the high rate" in text
+        assert "clip scores 15.2 and ratio 15.2" in text

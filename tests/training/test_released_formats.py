@@ -14,6 +14,7 @@ from pong_pg.settings.files import format_config
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import make_request, read_entries
 from pong_pg.studies.study import load_study
+from pong_pg.training.config import overlay, read_config
 from pong_pg.training.folder import RunFolder
 from pong_pg.usercode.objects import _Unpickler
 from tests.helpers import DATA
@@ -103,3 +104,9 @@ def test_a_newer_format_is_refused(release, cli, file):
     status, _, err = cli("compare", release / "study")
     assert status == 2
     assert "Upgrade" in err
+
+
+@pytest.mark.parametrize("run", ["release-1/run", "release-2/run-init", "release-2/run"])
+def test_an_old_config_starts_the_same_run_whatever_the_recipes_have_gained(run):
+    again = overlay(read_config(DATA / run / "config.toml"))
+    assert again.items() >= RunFolder(DATA / run).read_settings().items()
