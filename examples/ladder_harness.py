@@ -68,7 +68,8 @@ class Ladder:
         # Unlike Python's own pools, loky can send a notebook's functions to another process.
         self.pool = loky.ProcessPoolExecutor(min(loky.cpu_count(), seeds))
         self.folder = tempfile.TemporaryDirectory()
-        brief = {"steps": beginner_steps, "num_envs": 256, "minibatch_size": 1024}
+        brief = {"steps": beginner_steps, "num_envs": 256, "rollout_steps": 16}
+        brief |= {"minibatch_size": 1024, "lr": 0.005}
         self.beginner = pong_pg.train(settings | NO_EXTRAS | brief | {"out": self.folder.name}).out
 
     def train(self, settings):

@@ -23,7 +23,7 @@ Which value wins
 From the weakest to the strongest:
 
 1. the setting's declared default, in settings/declared.py;
-2. the recipe, then `NETWORK_NEEDS` or `OWN_NETWORK_ON_PONG`, and then the `defaults` of an
+2. the recipe, then `NETWORK_NEEDS` or the `OWN_NETWORK_...` values, and then the `defaults` of an
    algorithm of your own;
 3. what a named --surrogate brings (see the end of this file);
 4. what the --env id says, such as the sticky actions of ALE/Pong-v5;
@@ -69,6 +69,9 @@ NETWORK_NEEDS: dict[str, Values] = {"course": dict(actions="two", frame_stack=2)
 # A network of your own may have been written for exactly two screens, so on Pong's small screens it
 # sees two, whatever its row says.
 OWN_NETWORK_ON_PONG: Values = dict(frame_stack=2)
+# PPO's quick row is just long enough for the network "cnn". Yours may learn more slowly, and with
+# no LayerNorm it may lurch, and stop exploring too soon. So in that row it also gets these.
+OWN_NETWORK_IN_QUICK_PPO: Values = dict(steps=2_500_000, lr=3e-3, entropy=0.05, weight_decay=0.05)
 
 # fmt: off
 
@@ -119,15 +122,17 @@ VECTOR: Values = dict(
 )
 
 RECIPES: dict[tuple[str, str, str, str], Values] = {
-    # Pong with the correlation network. Compiled code plays many envs, in short rollouts.
+    # Pong with the correlation network. Compiled code plays many envs at once.
+    # Weight decay keeps the weights small, so that late steps still change the policy.
     ("pong", "correlation", "ppo", "default"): CORRELATION | PPO | dict(
-        steps=8_000_000, num_envs=2048, rollout_steps=16, minibatch_size=8192, epochs=1,
-        lr=5e-3, entropy=0.015, discount=0.99,
+        steps=9_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=9e-3, entropy=0.015, discount=0.993, gae_lambda=0.92, weight_decay=0.06,
     ),
     # One rally is enough to win, so this looks less far ahead, and explores more to find it.
     ("pong", "correlation", "ppo", "quick"): CORRELATION | PPO | dict(
-        steps=1_500_000, num_envs=512, rollout_steps=16, minibatch_size=2048, epochs=1,
-        lr=5e-3, entropy=0.06, discount=0.97, sticky=0.0, actions="three", value_weight=2.0,
+        steps=800_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=0.012, entropy=0.04, discount=0.98, gae_lambda=0.9, weight_decay=0.03,
+        sticky=0.0, actions="three", noop_max=120, value_weight=2.0,
     ),
     ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
         steps=60_000_000, num_envs=2048, rollout_steps=16, minibatch_size=8192, epochs=1,

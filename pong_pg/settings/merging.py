@@ -54,6 +54,8 @@ class Recipe(NamedTuple):
             values = SCORING_OF_PONG | values
         if self.for_own_network and self.used.game == "pong" and "screens" not in values:
             values |= recipes.OWN_NETWORK_ON_PONG
+        if self.for_own_network and self.used == ("pong", "cnn", "ppo", "quick"):
+            values |= recipes.OWN_NETWORK_IN_QUICK_PPO
         if self.wanted.algorithm == OWN_ALGORITHM:
             del values["epochs"]
             values["surrogate"] = _WITHOUT_CLIPPING[values["surrogate"]]

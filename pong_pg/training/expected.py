@@ -1,6 +1,6 @@
 """The column `expected_score`: what the policy of an update would score in whole games of Pong.
 
-The training games cannot say. With thousands of envs, one game lasts for a large part of the run,
+The training games cannot say. With hundreds of envs, one game lasts for a large part of the run,
 and the lost ones end first. Whole games of its own would cost too much. So the score is worked out
 from the chance of winning a point, which is found in one of two ways:
 

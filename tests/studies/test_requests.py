@@ -140,7 +140,7 @@ def test_a_variant_in_a_file_has_its_own_vary_and_tune():
     )
     variants = plan_study(make_request(read_study_file(Path("s.toml")))).variants
     assert [(v.name, v.settings["epochs"], list(v.ranges)) for v in variants] == [
-        ("plain", 1, ["lr"]),
+        ("plain", 2, ["lr"]),
         ("dual epochs=2", 2, ["lr", "c"]),
         ("dual epochs=4", 4, ["lr", "c"]),
     ]

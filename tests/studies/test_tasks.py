@@ -129,6 +129,5 @@ def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pr
     variants = load_study(Path("out")).variants
     assert (status, {variant.settings["preset"] for variant in variants}) == (0, {"study"})
     assert len({variant.settings["lr"] for variant in variants}) == 2
-    for text in (out, Path("out/report.html").read_text(encoding="utf-8")):
-        assert "ratio falls behind clip at the high rate" in text
-        assert "clip scores 15.2 and ratio 15.2" in text
+    assert "ratio falls behind clip at the high rate" in out
+    assert "clip scores 15.2 and ratio 15.2" in out

@@ -105,10 +105,14 @@ class CorrelationTwin:
 def _description(trunk: nn.Module, heads: Sequence[nn.Module]) -> list[Any]:
     """Equal only for the very same layers and parameters, which nobody has converted or patched."""
     found: list[Any] = []
-    for module in (part for whole in (trunk, *heads) for part in whole.modules()):
+    waiting = [trunk, *heads]
+    while waiting:  # This runs before every call, and torch's own ways to walk a module are slow.
+        module = waiting.pop()
+        waiting += [part for part in module._modules.values() if part is not None]
         found += [id(module), type(module).forward, getattr(type(module), "layers", None)]
         found += [id(value) for name, value in vars(module).items() if name != "training"]
-        found += [(id(p), p.dtype, p.shape, p.is_cpu) for p in module.parameters(recurse=False)]
+        parameters = [p for p in module._parameters.values() if p is not None]
+        found += [(id(p), p.dtype, p.shape, p.is_cpu) for p in parameters]
     return found
 
 
