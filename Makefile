@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 train: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
 
+# The tests start Python many times, which is much quicker if it may keep its bytecode.
 test: $(VENV)/.test-installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 # These two set up a Python of their own. docs/platforms.md says what they need.
 test-windows:

@@ -111,7 +111,9 @@ def test_eppo_narrows_its_search_and_its_steps_together():
     with open_trainer(config) as trainer:
         search, optimiser = trainer.algorithm.search, trainer.algorithm.optimiser
         for factor in (1, 1 / 2, 1 / 4, 1 / 8):
-            optimiser.mean[:] = optimiser.square[:] = optimiser.steps = 0
+            optimiser.load_state_dict(
+                {"mean": torch.zeros(1), "square": torch.zeros(1), "steps": 0}
+            )
             before = search.mean.detach().clone()
             assert trainer.step()["search_std"] == pytest.approx(0.5 * factor / 2, rel=1e-3)
             # Adam's first step is as long as its learning rate.

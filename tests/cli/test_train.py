@@ -46,7 +46,7 @@ def test_a_run_writes_its_whole_folder(cli):
     summary = json.loads((run / "summary.json").read_text())
     assert summary["steps"] == 256
     assert summary["recipe"] == "pong/correlation/ppo/default"
-    assert "Recipe: pong/correlation/ppo/default, but with --steps 256, --num-envs 2," in err
+    assert "Recipe: pong/correlation/ppo/default, but with --steps 256, --num-envs 2." in err
     assert summary["train_seconds"] > 0
     assert max(summary["score"], summary["score_sticky"], summary["stock_check"]) < -15
     assert "(mean of 1 game on the exact engine)" in out

@@ -86,8 +86,8 @@ def test_the_assumed_screens_are_named_and_can_be_binary(caplog):
         np.zeros((1, 2, 80, 80), "u1"),
         open_policy("a.policy", "course-binary").policy,
     )
-    screens[0, :, 9:17, 70], screens[0, 1, 40, 40] = 170, 255
-    logits, _ = policy(torch.from_numpy(policy.trunk.encode(screens, None)))
+    screens[0, :, 9:17, 70:72], screens[0, 1, 40, 40] = 170, 255
+    logits, _ = policy(torch.from_numpy(policy.trunk.encode(screens, np.full((1, 4), -1))))
     torch.testing.assert_close(logits.softmax(-1)[:, :1], theirs(torch.tensor(screens > 0).float()))
 
 

@@ -95,7 +95,8 @@ def learning_lines(runs):
 
 def test_a_mean_curve_does_not_jump_when_a_seed_begins_or_ends():
     quick, slow = (0.5, 0.7, 0.9), ("", 0.1, 0.2, 0.3, 0.4)
-    mean, before, after = learning_lines(variant("a", [1, 2], [1, 2], won=[quick, slow]))
+    runs = variant("a", [1, 2], [1, 2], won=[quick, slow], rollout_steps=256)  # not smoothed
+    mean, before, after = learning_lines(runs)
     assert (mean[0], mean[-1]) == pytest.approx((0.4, 0.55))
     assert mean == sorted(mean)
     assert (before, after) == ([0.5, 0.7], [0.2, 0.3, 0.4])

@@ -104,7 +104,7 @@ def test_a_study_compares_starts_and_notices_another_policy(tiny_run):
     def study():
         size = dict(num_envs=2, rollout_steps=32, steps=64, eval_games=1, seeds=1, workers=1)
         return pong_pg.compare(
-            {"new": {}, "old": {"init": tiny_run}}, out="s", measure=True, **size
+            {"new": {}, "old": {"init": tiny_run}}, out="s", preset="default", measure=True, **size
         )
 
     assert list(study().comparisons[0]["differences"]) == ["init"]

@@ -12,7 +12,7 @@ from pong_pg.training.folder import RunFolder
 from tests.helpers import NO_CLOSING, ROOT, TINY
 
 
-@pytest.mark.parametrize(("network", "steps"), [("correlation", 700_000), ("cnn", 400_000)])
+@pytest.mark.parametrize(("network", "steps"), [("correlation", 300_000), ("cnn", 250_000)])
 def test_training_wins_many_more_points(network, steps):
     settings = dict(network=network, preset="quick", steps=steps, workers=1, curve=False)
     result = pong_pg.train(settings | NO_CLOSING | {"lr_schedule": "constant"})

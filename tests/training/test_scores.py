@@ -101,7 +101,8 @@ def test_expected_scores_resume_exactly_with_any_workers(sticky, monkeypatch):
         ({"network": "cnn"}, "engine", 100),
         ({"network": "nature", "steps": 1000}, "engine", 10),
         ({"engine": "ale"}, "stock", 10),
-        ({"difficulty": 1, "steps": 1000}, "stock", 3),
+        ({"difficulty": 1, "steps": 1000}, "engine", 100),
+        ({"engine": "ale", "steps": 1000}, "stock", 3),
         ({"eval_on": "stock"}, "stock", 10),
         ({"eval_games": 7}, "engine", 7),
         ({"engine": "ale", "eval_on": "engine", "eval_games": 50}, "engine", 50),
@@ -120,7 +121,8 @@ def test_the_closing_score_comes_with_its_interval(cli):
     summary = RunFolder(Path("run")).read_summary()
     scores, (low, high) = summary["scores_sticky"], summary["score_sticky_interval"]
     assert (status, len(scores), summary["scored_on"]) == (0, 100, "engine")
-    assert (low + high) / 2 == pytest.approx(fmean(scores))
-    assert (high - low) / 2 == pytest.approx(1.984 * np.std(scores, ddof=1) / 10, rel=1e-3)
+    margin = 1.984 * np.std(scores, ddof=1) / 10
+    expected = max(fmean(scores) - margin, -21), fmean(scores) + margin
+    assert (low, high) == pytest.approx(expected, abs=1e-4)
     assert "100 games on the exact engine" in out
     assert f"{low:.1f} to {high:.1f} with sticky actions" in out
