@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed [--parts default quick best algorithms cores cold memory ale engine]
 
-Times are `train_seconds`. Scores are of whole games on stock ALE, played by play.py.
+Times are `train_seconds`. Scores on stock ALE are of whole games, played by play.py.
 """
 
 import argparse
@@ -10,8 +10,9 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 import pong_pg
 from benchmarks.common import (
@@ -54,19 +55,21 @@ def engines() -> None:
     print(f"32 envs on one core: fast {fast:,.0f} steps/s, ALE {ale:,.0f}: {fast / ale:.1f} times")
 
 
-def solve(folder: Path, flag: str, seeds: range, games: int, peer_rate: float) -> None:
-    print(f"\ntrain.py {flag}, {games} games for each score")
-    header("seed", "training (s)", "whole command (s)", "MB", "sticky score", "score")
+def solve(folder: Path, flag: str, seeds: Sequence[int], games: int, peer_rate: float) -> None:
+    """The score on stock ALE has the sticky actions that the run was trained with."""
+    print(f"\ntrain.py {flag}, with {games} games on stock ALE, and 100 on the engine")
+    names = "training (s)", "whole command (s)", "MB", "stock ALE", "engine: sticky", "not sticky"
+    header("seed", *names)
     table = []
     for seed in seeds:
         run = folder / f"{flag.partition('=')[2]}-{seed}"
         summary, measured = train(run, flag, "--seed", seed)
-        scores = (score(run, "--games", games, "--sticky", sticky) for sticky in (0.25, 0))
+        scores = score(run, "--games", games), summary["score_sticky"], summary["score"]
         table.append((summary["train_seconds"], measured.seconds, measured.peak_mb, *scores))
         row([seed, *(f"{figure:.2f}" for figure in table[-1])])
-    medians = list(map(median, zip(*table, strict=True)))
-    row(["median", *(f"{figure:.2f}" for figure in medians)])
-    print(f"1/{PEER_STEPS_TO_18 / peer_rate / medians[0]:.0f} of the peer's time to 18", flush=True)
+    means = list(map(fmean, zip(*table, strict=True)))
+    row(["mean", *(f"{figure:.2f}" for figure in means)])
+    print(f"1/{PEER_STEPS_TO_18 / peer_rate / means[0]:.0f} of the peer's time to 18", flush=True)
 
 
 def cores(folder: Path) -> None:
@@ -98,7 +101,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seed", type=int, default=600, help="the first")
-    parser.add_argument("--memory-steps", type=int, default=8_000_000)
+    parser.add_argument("--memory-steps", type=int, default=9_000_000)
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options = parser.parse_args()
     with workspace(options.keep) as folder:
@@ -112,9 +115,9 @@ def main() -> None:
         parts = {
             "ale": lambda: on_ale(folder, peer_rate),
             "engine": engines,
-            "default": lambda: scored("--preset=default", seeds=5, games=20),
+            "default": lambda: scored("--preset=default", seeds=5, games=30),
             "quick": lambda: scored("--preset=quick", seeds=10, games=5),
-            "best": lambda: scored("--preset=best", seeds=2, games=50),
+            "best": lambda: scored("--preset=best", seeds=3, games=50),
             "algorithms": lambda: [
                 scored(f"--algo={a}", 3, 6) for a in ("vpg", "trpo", "reinforce")
             ],

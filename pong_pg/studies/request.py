@@ -30,7 +30,7 @@ UNTUNABLE = ("steps", "seed", "workers", "threads", "eval_games", "video_seconds
 # A study that names no variant compares these. On Pong it does so at a rate that suits the bare
 # ratio and at one that suits the clip, since either rate alone would be unfair to one of them.
 DEFAULT_SURROGATES = ("clip", "ratio")
-DEFAULT_RATES = (0.002, 0.02)
+DEFAULT_RATES = (0.002, 0.03)
 
 
 class Choice(NamedTuple):
