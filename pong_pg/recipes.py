@@ -124,9 +124,11 @@ VECTOR: Values = dict(
 RECIPES: dict[tuple[str, str, str, str], Values] = {
     # Pong with the correlation network. Compiled code plays many envs at once.
     # Weight decay keeps the weights small, so that late steps still change the policy.
+    # A low discount soon finds the shots that win, and a high one then learns not to risk a miss.
     ("pong", "correlation", "ppo", "default"): CORRELATION | PPO | dict(
-        steps=9_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=9e-3, entropy=0.015, discount=0.993, gae_lambda=0.92, weight_decay=0.06,
+        steps=8_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=9e-3, entropy=0.035, discount=0.98, final_discount=0.999,
+        gae_lambda=0.92, weight_decay=0.06,
     ),
     # One rally is enough to win, so this looks less far ahead, and explores more to find it.
     ("pong", "correlation", "ppo", "quick"): CORRELATION | PPO | dict(

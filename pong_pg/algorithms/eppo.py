@@ -116,7 +116,7 @@ class EpisodicPPO(Algorithm, name="eppo"):
         """One sample for each env: its context, the weights that played it, and their return."""
         drawn = self.population.disband()
         ends = rollout.terminated | rollout.truncated
-        returns = future_returns(rollout.rewards, ends, self.credit.discount)[0]
+        returns = future_returns(rollout.rewards, ends, self.credit.present_discount)[0]
         advantages = normalise(returns[None], self.credit.normaliser)[0]
         contexts = self.contexts(rollout.inputs[0])
         old = self.search(contexts)

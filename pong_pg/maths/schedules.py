@@ -22,3 +22,14 @@ def scheduled(start: float, schedule: str, decay: float, progress: Progress) -> 
     if schedule == "exponential":
         return start * decay**progress.updates
     return start
+
+
+def rising_discount(start: float, final: float, progress: Progress) -> float:
+    """The present discount, on its way from `start` to `final`. A `final` of 0 keeps it constant.
+
+    An agent looks about 1 / (1 - discount) steps ahead. That horizon grows by the same factor in
+    each update.
+    """
+    if not final:
+        return start
+    return 1 - (1 - start) * ((1 - final) / (1 - start)) ** progress.fraction

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS, gae, normalise, returns_from_start
 from pong_pg.maths.distributions import Distribution
+from pong_pg.maths.schedules import Progress, rising_discount
 from pong_pg.settings.declared import CreditOptions
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import Function
@@ -91,6 +92,12 @@ LAMBDA_NAMES = ("lam", "lambda_", "lambd", "lmbda", "gae_lam")
 
 
 class Credit(CreditOptions):
+    progress = Progress(0, 0.0)
+
+    @property
+    def present_discount(self) -> float:
+        return rising_discount(self.discount, self.final_discount, self.progress)
+
     def batch(self, rollout: Rollout, distribution: type[Distribution]) -> Batch:
         """The rollout with its advantages, and with steps and envs flattened into one axis."""
         usual = self.advantages(rollout)
@@ -112,12 +119,12 @@ class Credit(CreditOptions):
         If --credit names any other function, these are GAE's, and only the critic learns from them.
         """
         rewards, values, truncated = rollout.rewards, rollout.values, rollout.truncated
-        ends = self._ends(rollout)
+        ends, discount = self._ends(rollout), self.present_discount
         if self.credit == "from-start":
-            return returns_from_start(rewards, ends | truncated, self.discount)
+            return returns_from_start(rewards, ends | truncated, discount)
         # With a lambda of 1, GAE is just the future return minus the critic's value.
         lam = 1.0 if self.credit == "future" else self.gae_lambda
-        return gae(rewards, values, rollout.next_values, ends, truncated, self.discount, lam)
+        return gae(rewards, values, rollout.next_values, ends, truncated, discount, lam)
 
     @cached_property
     def function(self) -> Function | None:
@@ -137,7 +144,7 @@ class Credit(CreditOptions):
             "next_values": rollout.next_values.clone(),
             "continues": (~(ends | rollout.truncated)).float(),
             "truncated": (rollout.truncated & ~ends).float(),
-            "discount": self.discount,
+            "discount": self.present_discount,
             "gae_lambda": self.gae_lambda,
         }
         with self.function.running():

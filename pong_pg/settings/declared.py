@@ -221,6 +221,13 @@ class CreditOptions:
     discount: float = setting(
         0.99, "gamma: a reward counts this many times as much for each step that it is away", high=1
     )
+    final_discount: float = setting(
+        0.0,
+        "the discount rises during the run, from --discount to this, so that the agent learns "
+        "quickly at first and grows patient later; 0 keeps it constant, and so does giving "
+        "--discount without this flag",
+        high=1,
+    )
     gae_lambda: float = setting(
         0.97,
         "lambda of --credit gae: near 0 it relies on the critic's predictions, which are biased, "

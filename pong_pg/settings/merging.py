@@ -23,8 +23,11 @@ SCORING_OF_PONG: Settings = {"eval_on": "engine", "eval_games": 100}
 _ADDED_SINCE_RELEASE_1 = (
     *("algo_options", "credit_options", "curve", "eval_on", "init", "max_pool", "measure"),
     *("optimiser", "same_starts", "search_narrowing", "self_play"),
-    *("compiled", "screens", "weight_decay"),
+    *("compiled", "final_discount", "screens", "weight_decay"),
 )
+# Giving a setting on the left sets the one on the right to 0, unless that is given too. Someone who
+# asks for a number of steps wants all of them, and someone who asks for a discount wants that one.
+TURNS_OFF = {"steps": "stop_at_points", "discount": "final_discount"}
 _WITHOUT_CLIPPING = {"clip": "logprob", "course-clip": "course-ratio"}
 
 FillIn = Callable[[Settings], Settings]
@@ -87,7 +90,7 @@ def over_defaults(
     """Every setting of a run: those that were `given`, and a default for each of the others."""
     settings = DECLARED_DEFAULTS | recipe.values() | merge([algorithm_defaults])
     if given.get("surrogate") in recipes.NAMED_SURROGATES:
-        settings |= recipes.WITH_A_NAMED_SURROGATE
+        settings |= merge([recipes.WITH_A_NAMED_SURROGATE])
         if recipe.used.game == "pong" and not (settings | given)["fresh_rollouts"]:
             settings |= recipes.WITH_A_NAMED_SURROGATE_ON_PONG
     settings |= said_by_id | given
@@ -110,8 +113,7 @@ def merge(layers: Iterable[Settings]) -> Settings:
             merged |= surrogate_settings(layer["surrogate"])
         elif "objective" in layer:
             merged["surrogate"] = layer["objective"]
-        if "steps" in layer:  # someone who asks for a number of steps wants all of them
-            merged["stop_at_points"] = 0.0
+        merged |= {off: 0.0 for name, off in TURNS_OFF.items() if name in layer}
         merged |= layer
     return merged
 
@@ -192,7 +194,10 @@ def _replaced_by_new_preset(saved: Settings, old_preset: str, fill_in: FillIn) -
         command["network"] = saved["network"]
     old = fill_in(command | {"preset": old_preset})
     new = fill_in(command | {"preset": saved["preset"]})
-    return {name for name in old if saved.get(name) == old[name] and old[name] != new[name]}
+    unedited = {name for name in old if saved.get(name) == old[name]}
+    replaced = {name for name in unedited if old[name] != new[name]}
+    # A setting that stayed would count as given, and so turn off the new preset's other one.
+    return replaced | {name for name in unedited if TURNS_OFF.get(name) in replaced}
 
 
 def _surrogate_matches(settings: Settings) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 from pong_pg.algorithms.choose import ALGORITHMS
 from pong_pg.games.choose import game_class
 from pong_pg.settings.declared import DECLARED_DEFAULTS
-from pong_pg.settings.merging import OWN_ALGORITHM, find_recipe, merge, over_defaults
+from pong_pg.settings.merging import OWN_ALGORITHM, TURNS_OFF, find_recipe, merge, over_defaults
 from pong_pg.settings.values import Settings
 from pong_pg.studies.results import (
     INCIDENTAL,
@@ -164,8 +164,9 @@ def _flags_of(settings: Settings) -> list[str]:
     defaults = _defaults(given)
     others = [name for name in settings if name == "seed" or name not in INCIDENTAL]
     others = [name for name in others if settings[name] != defaults[name]]
-    if "steps" in others and "stop_at_points" in others and not settings["stop_at_points"]:
-        others.remove("stop_at_points")  # --steps turns it off.
+    for name, off in TURNS_OFF.items():
+        if name in others and off in others and not settings[off]:
+            others.remove(off)
     return [*given, *others]
 
 

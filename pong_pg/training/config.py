@@ -257,6 +257,8 @@ def _run_conflicts(config: Any) -> Iterator[str]:
     game = config.game
     if config.stop_at_points and not game.has_rallies:
         yield f"--stop-at-points is for Pong, not {config.env}. Leave it out."
+    if config.final_discount and not config.discount < config.final_discount < 1:
+        yield f"--final-discount must lie between --discount {config.discount} and 1, or be 0."
     if config.algo_options and not is_reference(config.algo):
         yield "--algo-options is for your own --algo. Leave it out."
     if config.measure and config.num_envs == 1:

@@ -180,6 +180,8 @@ class Trainer:
         rollout = self.collector.collect()
         steps = rollout.rewards.numel()
         progress = budget.progress(steps)
+        algorithm.credit.progress = progress
+        algorithm.surrogate.discount = algorithm.credit.present_discount
         algorithm.surrogate.schedule(progress)
         learned = as_columns(algorithm.update(rollout, progress), OF_THE_RUN)
         learned |= averaged(algorithm.surrogate.reported)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from pong_pg import Config
+from pong_pg import Config, InputError
 from pong_pg.cli.flags import shown_default
 from pong_pg.networks.policy import NETWORKS
 from pong_pg.recipes import FAMILIES, PRESETS, RECIPES
@@ -87,3 +87,19 @@ def test_the_manuals_examples_of_recipes_are_right():
         config = Config(**dict(re.findall(r"--(\S+) (\S+)", flags)))
         assert str(config.recipe.used) == recipe
         assert cells.split(" | ") == [shown_default(getattr(config, n)) for n in ALWAYS_STATED]
+
+
+def test_a_discount_that_is_asked_for_stays_constant_unless_a_final_one_is_given():
+    assert Config().final_discount > Config().discount
+    assert Config(discount=0.9).final_discount == 0
+    assert Config(surrogate="course-clip").final_discount == 0
+    assert Config(discount=0.9, final_discount=0.95).final_discount == 0.95
+    with pytest.raises(InputError, match="must lie between --discount"):
+        Config(discount=0.9, final_discount=0.8)
+
+
+@pytest.mark.parametrize(("old", "new"), [("quick", "default"), ("default", "quick")])
+def test_a_saved_config_takes_the_final_discount_of_a_new_preset(old, new):
+    saved = Config(preset=old).as_dict() | {"spelled_out": f"{old} clip"}
+    edited = Config(**saved | {"preset": new})
+    assert edited.final_discount == Config(preset=new).final_discount

@@ -169,6 +169,7 @@ STARTS = {
     "same_starts": {"env": "CartPole-v1"},
     "screens": {"network": "nature"},
     "context": {"algo": "eppo"},
+    "final_discount": {"discount": 0.4},
     "algo": {"algo": "trpo"},
     "objective": {"surrogate": "clip-sum"},
 }

@@ -133,3 +133,21 @@ def test_a_population_is_scored_by_its_first_episodes_only():
         rollout = trainer.collector.collect()
     assert rollout.terminated.sum(0).tolist() == [1] * 8
     assert torch.equal(rollout.game_rewards.sum(0).long(), rollout.terminated.long().argmax(0) + 1)
+
+
+def test_the_horizon_doubles_at_an_even_pace_up_to_the_final_discount(tmp_path):
+    seen = tmp_path / "seen.txt"
+    (tmp_path / "mine.py").write_text(
+        "def credit(rewards, discount):\n"
+        f"    with open({str(seen)!r}, 'a') as file:\n"
+        "        print(discount, file=file)\n"
+        "    return rewards\n"
+    )
+    sizes = dict(num_envs=4, rollout_steps=8, steps=96, minibatch_size=0, epochs=1)
+    own = dict(credit=f"{tmp_path}/mine.py:credit", discount=0.9, final_discount=0.9875)
+    with open_trainer(Config(env="CartPole-v1", **sizes, **own)) as trainer:
+        for _ in range(3):
+            trainer.step()
+    horizons = [1 / (1 - float(line)) for line in seen.read_text().split()[-3:]]
+    assert horizons == pytest.approx([10, 20, 40])
+    assert trainer.algorithm.surrogate.discount == pytest.approx(0.975)

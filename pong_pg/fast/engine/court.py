@@ -164,7 +164,7 @@ class StandardConsoles(FastConsoles):
             picture[0, :8] = 0  # the console blanks these pixels while it moves its objects
             if is_new and len(plan) == 1:
                 picture = self._first_picture
-            push_screen(stacks[game], self._screen_of(game, picture))
+            push_screen(stacks[game], self._screen_of(int(game), picture))
         return rewards, over
 
     def _screen_of(self, game: int, picture: Array) -> Array:
