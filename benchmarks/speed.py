@@ -57,13 +57,15 @@ def engines() -> None:
 
 def solve(folder: Path, flag: str, seeds: Sequence[int], games: int, peer_rate: float) -> None:
     """The score on stock ALE has the sticky actions that the run was trained with."""
-    print(f"\ntrain.py {flag}, with {games} games on stock ALE, and 100 on the engine")
+    # `best` is close to the published record, which 100 games are too few to tell it from.
+    on_engine = ["--eval-on=engine", "--eval-games=1000"] if flag == "--preset=best" else []
+    print(f"\ntrain.py {' '.join([flag, *on_engine])}, and {games} games on stock ALE")
     names = "training (s)", "whole command (s)", "MB", "stock ALE", "engine: sticky", "not sticky"
     header("seed", *names)
     table = []
     for seed in seeds:
         run = folder / f"{flag.partition('=')[2]}-{seed}"
-        summary, measured = train(run, flag, "--seed", seed)
+        summary, measured = train(run, flag, *on_engine, "--seed", seed)
         scores = score(run, "--games", games), summary["score_sticky"], summary["score"]
         table.append((summary["train_seconds"], measured.seconds, measured.peak_mb, *scores))
         row([seed, *(f"{figure:.2f}" for figure in table[-1])])

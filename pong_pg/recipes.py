@@ -137,8 +137,9 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         sticky=0.0, actions="three", noop_max=120, value_weight=2.0,
     ),
     ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
-        steps=60_000_000, num_envs=2048, rollout_steps=16, minibatch_size=8192, epochs=1,
-        lr=5e-3, entropy=0.015, discount=0.993, network="correlation-wide",
+        steps=50_000_000, num_envs=1024, rollout_steps=32, minibatch_size=8192, epochs=1,
+        lr=7e-3, entropy=0.035, discount=0.98, final_discount=0.9997,
+        gae_lambda=0.93, weight_decay=0.04, network="correlation-wide",
     ),
     # Objectives differ only once the policy has moved, so a study uses each rollout again.
     ("pong", "correlation", "ppo", "study"): CORRELATION | STUDY | PPO | dict(

@@ -89,6 +89,14 @@ def test_the_manuals_examples_of_recipes_are_right():
         assert cells.split(" | ") == [shown_default(getattr(config, n)) for n in ALWAYS_STATED]
 
 
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_manuals_table_of_presets_is_right(preset):
+    steps, sticky = re.search(rf"(?m)^\| `{preset}` \| .* \| (.*) \| (.*) \|$", MANUAL).groups()
+    config = Config(preset=preset)
+    assert float(steps.replace(",", "").replace(" million", "e6")) == config.steps
+    assert float(sticky) == config.sticky
+
+
 def test_a_discount_that_is_asked_for_stays_constant_unless_a_final_one_is_given():
     assert Config().final_discount > Config().discount
     assert Config(discount=0.9).final_discount == 0
