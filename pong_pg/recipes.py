@@ -132,8 +132,8 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ),
     # One rally is enough to win, so this looks less far ahead, and explores more to find it.
     ("pong", "correlation", "ppo", "quick"): CORRELATION | PPO | dict(
-        steps=800_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
-        lr=0.012, entropy=0.04, discount=0.98, gae_lambda=0.9, weight_decay=0.03,
+        steps=620_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=0.012, entropy=0.065, discount=0.975, gae_lambda=0.9, weight_decay=0.03,
         sticky=0.0, actions="three", noop_max=120, value_weight=2.0,
     ),
     ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
@@ -203,8 +203,9 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
     # PPO's default row and the quick rows were measured. The others are scaled from those.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=22_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.992,
+        steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
+        frame_stack=2, gae_lambda=0.92, weight_decay=0.08,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
         steps=1_400_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=1,
@@ -212,7 +213,8 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ),
     ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
         steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.993,
+        lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
+        frame_stack=2, gae_lambda=0.92, weight_decay=0.08,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
         steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=2,
