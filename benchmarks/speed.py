@@ -102,7 +102,7 @@ def memory(folder: Path, steps: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=600, help="the first")
+    parser.add_argument("--seed", type=int, default=610, help="the first")
     parser.add_argument("--memory-steps", type=int, default=9_000_000)
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options = parser.parse_args()

@@ -125,10 +125,11 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     # Pong with the correlation network. Compiled code plays many envs at once.
     # Weight decay keeps the weights small, so that late steps still change the policy.
     # A low discount soon finds the shots that win, and a high one then learns not to risk a miss.
+    # From a higher start, more seeds settle for a slow shot, which costs them over a point.
     ("pong", "correlation", "ppo", "default"): CORRELATION | PPO | dict(
-        steps=8_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=9e-3, entropy=0.035, discount=0.98, final_discount=0.999,
-        gae_lambda=0.92, weight_decay=0.06,
+        steps=9_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=7e-3, entropy=0.035, discount=0.97, final_discount=0.999,
+        gae_lambda=0.92, weight_decay=0.06, noop_max=120,
     ),
     # One rally is enough to win, so this looks less far ahead, and explores more to find it.
     ("pong", "correlation", "ppo", "quick"): CORRELATION | PPO | dict(
@@ -137,9 +138,9 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         sticky=0.0, actions="three", noop_max=120, value_weight=2.0,
     ),
     ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
-        steps=50_000_000, num_envs=1024, rollout_steps=32, minibatch_size=8192, epochs=1,
-        lr=7e-3, entropy=0.035, discount=0.98, final_discount=0.9997,
-        gae_lambda=0.93, weight_decay=0.04, network="correlation-wide",
+        steps=40_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=6e-3, entropy=0.03, discount=0.97, final_discount=0.9995,
+        gae_lambda=0.94, weight_decay=0.05, noop_max=120, network="correlation-wide",
     ),
     # Objectives differ only once the policy has moved, so a study uses each rollout again.
     ("pong", "correlation", "ppo", "study"): CORRELATION | STUDY | PPO | dict(
