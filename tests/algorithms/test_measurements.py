@@ -120,7 +120,8 @@ def test_measuring_changes_nothing_else(own):
 
 
 def test_the_spread_is_that_of_the_ratio_after_each_epoch():
-    settings = TINY | {"epochs": 3, "minibatch_size": 0, "measure": True}
+    # At a small rate no step overshoots, so each epoch moves the policy further.
+    settings = TINY | {"epochs": 3, "minibatch_size": 0, "measure": True, "lr": 1e-4}
     with open_trainer(pong_pg.Config(**settings)) as trainer:
         rollout = trainer.collector.collect()
         trainer.collector.collect = lambda: rollout

@@ -66,6 +66,7 @@ def test_a_run_keeps_the_values_that_a_live_function_had():
         surrogate=mine,
         lr_schedule="constant",
         entropy_schedule="constant",
+        final_discount=0,
     )
     whole = weights(**constant)
     half = pong_pg.train(SMALL | constant | {"steps": 128}).out

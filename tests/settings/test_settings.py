@@ -170,6 +170,7 @@ STARTS = {
     "screens": {"network": "nature"},
     "context": {"algo": "eppo"},
     "final_discount": {"discount": 0.4},
+    "noop_max": {"noop_max": 30},
     "algo": {"algo": "trpo"},
     "objective": {"surrogate": "clip-sum"},
 }
