@@ -60,7 +60,9 @@ def pace(run: Path) -> float:
 
 
 def score(run: Path, *flags: object) -> float:
-    return json.loads(measure("play.py", run, "--json", *flags).output)["mean"]
+    command = [sys.executable, "play.py", run, "--json", *map(str, flags)]
+    done = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE)
+    return json.loads(done.stdout)["mean"]
 
 
 def peer_seconds() -> float:
