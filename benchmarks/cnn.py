@@ -26,7 +26,8 @@ OWN = [
     f"--network=benchmarks/networks.py:{name}"
     for name in ("SmallDQN", "PoolingNet", "StridedStack")
 ]
-ROLLOUT = 8192  # the steps in one of the quick recipe
+# Plain torch gets two updates of the quick recipe, which is too few steps for any trial games.
+TWIN_STEPS, PLAIN_STEPS = 65_000, 16_000
 PEERS_SETTINGS = ("--num-envs=16", "--epochs=3", "--clip=0.2")
 
 
@@ -51,8 +52,8 @@ def pace_of(run: Path, steps: int, *flags: str) -> float:
 def gains(folder: Path) -> None:
     header("network", "steps/s", "with --no-compiled", "ratio")
     for number, network in enumerate([CNN, *OWN]):
-        fast = pace_of(folder / f"fast-{number}", 5 * ROLLOUT, network, QUICK)
-        plain = pace_of(folder / f"plain-{number}", 2 * ROLLOUT, network, QUICK, "--no-compiled")
+        fast = pace_of(folder / f"fast-{number}", TWIN_STEPS, network, QUICK)
+        plain = pace_of(folder / f"plain-{number}", PLAIN_STEPS, network, QUICK, "--no-compiled")
         row([network.rpartition(":")[2], f"{fast:,.0f}", f"{plain:,.0f}", f"{fast / plain:.1f}"])
 
 
@@ -67,11 +68,11 @@ def shares(folder: Path, peer_rate: float) -> None:
     header("run", "steps/s", "times the row above")
     before = peer_rate
     for name, steps, flags in (
-        ("the small CNN and its recipe's batches", 16_000, ["--engine=ale", "--no-compiled"]),
-        ("on the fast engine", 24_000, ["--no-compiled"]),
+        ("the small CNN and its recipe's batches", PLAIN_STEPS, ["--engine=ale", "--no-compiled"]),
+        ("on the fast engine", PLAIN_STEPS, ["--no-compiled"]),
         ("with the twin", 400_000, []),
     ):
-        rate = pace_of(folder / f"share-{steps}", steps, CNN, QUICK, *flags)
+        rate = pace_of(folder / name, steps, CNN, QUICK, *flags)
         row([name, f"{rate:,.0f}", f"{rate / before:.1f}"])
         before = rate
 

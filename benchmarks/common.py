@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from pong_pg.support.workers import available_cores
@@ -53,10 +54,9 @@ def train(out: Path, *flags: object, **options: Any) -> tuple[dict[str, Any], Me
 
 
 def pace(run: Path) -> float:
-    """Steps a second, without the first update."""
+    """Steps a second in the median update. The first compiles, and a few play trial games too."""
     metrics = RunFolder(run).read_metrics()
-    steps, seconds = metrics["steps"], metrics["seconds"]
-    return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
+    return float(np.median(np.diff(metrics["steps"]) / np.diff(metrics["seconds"])))
 
 
 def score(run: Path, *flags: object) -> float:

@@ -202,7 +202,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
-    # PPO's default row and the quick rows were measured. The others are scaled from those.
+    # PPO's default row and the quick rows are tuned. The others are scaled from those.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
         steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
