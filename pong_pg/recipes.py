@@ -34,7 +34,7 @@ In `A | B | dict(...)`, a value on the right replaces one on the left. Every row
 num_envs, rollout_steps, minibatch_size, epochs, lr, entropy and discount. One update learns from
 num_envs x rollout_steps samples. PPO splits them into minibatches, and passes over them `epochs`
 times. The other algorithms move the policy once, on all of them, and use minibatches only to fit a
-separate critic. TRPO has max_kl in place of lr. A named --surrogate, such as clip-sum, changes
+separate critic. TRPO ignores lr, and uses max_kl. A named --surrogate, such as clip-sum, changes
 some of these values: see the end of this file.
 """
 

@@ -55,8 +55,8 @@ class RunOptions:
     )
     stop_at_points: float = setting(
         0.0,
-        "once the agent has won this share (0 to 1) of Pong's last 600 points, train a tenth "
-        "longer than it has so far, and then stop; 0 never stops early",
+        "once the agent has won this share (0 to 1) of Pong's last 600 points, train for 10% "
+        "more steps, and then stop; 0 never stops early",
         high=1,
     )
     network: str = setting(
@@ -219,7 +219,9 @@ class CreditOptions:
         choices=("per-step", "global-z", "global-mean", "none"),
     )
     discount: float = setting(
-        0.99, "gamma: a reward counts this many times as much for each step that it is away", high=1
+        0.99,
+        "gamma: a reward that comes k steps after an action is multiplied by this to the power k",
+        high=1,
     )
     final_discount: float = setting(
         0.0,
@@ -240,8 +242,9 @@ class CreditOptions:
 class SurrogateOptions:
     objective: str = setting(
         "clip",
-        "the surrogate's main term: one of the objectives in --list-surrogates. --surrogate "
-        "sets this too, so you need it only to change that one part of a named surrogate",
+        "the part of the surrogate that makes good actions more likely: one of the objectives in "
+        "--list-surrogates. --surrogate sets this too, so you need it only to swap that part of "
+        "a surrogate that stands for several settings, such as course-clip",
     )
     regulariser: str = setting(
         "entropy",
@@ -314,7 +317,7 @@ class Optimisation:
         3e-3, "the learning rate at the start; TRPO has --max-kl instead", positive=True, high=10
     )
     critic_lr: float = setting(
-        2e-3, "the learning rate of a separate critic, and of TRPO's", positive=True, high=10
+        2e-3, "the critic's learning rate, with --critic separate or TRPO", positive=True, high=10
     )
     lr_schedule: str = setting(
         "linear",
@@ -343,7 +346,7 @@ class Optimisation:
     weight_decay: float = setting(
         0.0,
         "how strongly --optimiser muon shrinks the hidden layers' weights towards 0 with each "
-        "step, which keeps them quick to learn; 0 never does",
+        "gradient step, so that late steps can still change the policy; 0 never does",
         high=10,
     )
     max_grad_norm: float = setting(
