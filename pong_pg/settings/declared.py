@@ -55,8 +55,8 @@ class RunOptions:
     )
     stop_at_points: float = setting(
         0.0,
-        "once the agent has won this share (0 to 1) of Pong's last 600 points, train for 10% "
-        "more steps, and then stop; 0 never stops early",
+        "once the agent has won this share (0 to 1) of Pong's last 600 points, train for ten "
+        "per cent more steps, and then stop; 0 never stops early",
         high=1,
     )
     network: str = setting(
