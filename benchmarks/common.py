@@ -3,7 +3,6 @@
 import contextlib
 import json
 import platform
-import subprocess
 import sys
 import tempfile
 import time
@@ -30,10 +29,11 @@ class Measured(NamedTuple):
 
 def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
     """Run Python with these arguments. Memory is the sum of resident sizes, shared pages too."""
-    with tempfile.TemporaryFile("w+") as output:
+    # Notices go to stderr, which is kept apart so that the output can be parsed.
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
         command = [sys.executable, *map(str, arguments)]
-        process = psutil.Popen(command, cwd=ROOT, env=env, stdout=output, stderr=subprocess.STDOUT)
+        process = psutil.Popen(command, cwd=ROOT, env=env, stdout=output, stderr=errors)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
@@ -42,8 +42,9 @@ def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
         seconds = time.perf_counter() - start
         output.seek(0)
         text = output.read()
-    if process.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{text}")
+        if process.returncode:
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{text}{errors.read()}")
     return Measured(seconds, peak / 1e6, text)
 
 
@@ -54,15 +55,13 @@ def train(out: Path, *flags: object, **options: Any) -> tuple[dict[str, Any], Me
 
 
 def pace(run: Path) -> float:
-    """Steps a second in the median update. The first compiles, and a few play trial games too."""
+    """Steps a second in the median update, which leaves out start-up and the odd trial game."""
     metrics = RunFolder(run).read_metrics()
     return float(np.median(np.diff(metrics["steps"]) / np.diff(metrics["seconds"])))
 
 
 def score(run: Path, *flags: object) -> float:
-    command = [sys.executable, "play.py", run, "--json", *map(str, flags)]
-    done = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE)
-    return json.loads(done.stdout)["mean"]
+    return json.loads(measure("play.py", run, "--json", *flags).output)["mean"]
 
 
 def peer_seconds() -> float:
