@@ -56,9 +56,11 @@ class Analysis:
         self.groups = [group for task in self.tasks for group in task.groups]
         self.variant_names = list(dict.fromkeys(run.variant for run in runs))
         self.overall: AllTasks | None = None
+        self.tasks_are_rates = False
         if study and study.tasks:
             self.overall = AllTasks(self.tasks)
             values = [task.values for task in study.tasks]
+            self.tasks_are_rates = len(values) > 1 and all(list(one) == ["lr"] for one in values)
             compared = compare_across_tasks(self.overall, values, self.in_batches)
         else:
             compared = compare_within_games(self.tasks, self.in_batches)
@@ -192,15 +194,17 @@ class Analysis:
             return [*said, f"By mean score, it is {orders}."]
         return [f"The ranking by mean score changes with the task, perhaps only by luck: {orders}."]
 
-    def what_the_rates_show(self) -> Iterator[str]:
+    def what_the_rates_show(self) -> list[str]:
         """With --across lr=LOW,HIGH: what each variant's two verdicts mean together."""
-        values = [task.values for task in self.study.tasks] if self.study else []
-        if len(values) != 2 or any(list(one) != ["lr"] for one in values):
-            return
+        if not self.tasks_are_rates or len(self.tasks) != 2:
+            return []
+        lessons = []
         for one in self.comparisons:
             low, high = sorted(one.by_task, key=lambda on_task: (on_task.task or {})["lr"])
             if low.p is not None and high.p is not None:
-                yield f"Taken together: {_lesson_of_two_rates(low, high)}"
+                lesson = _lesson_of_two_rates(low, high, self.tasks[0].decimals)
+                lessons.append(f"Taken together: {lesson}")
+        return lessons
 
     def differences(self) -> Iterator[str]:
         for one in self.comparisons:
@@ -289,6 +293,11 @@ class Analysis:
             notes += search.notes()
         for task in self.tasks:
             notes += _notes_on_fairness(task)
+        if self.tasks_are_rates and self.comparisons:
+            notes.append(
+                "A mean over learning rates favours the variant that bears them all. It does not "
+                "say which is better at its own best rate."
+            )
         if 0 < len(self.searches) < len(self.groups):
             notes.append("Some variants were tuned and others were not, which favours the tuned.")
         if self.study and self.study.extended:
@@ -328,7 +337,7 @@ def _notes_on_fairness(task: TaskResults) -> Iterator[str]:
             )
 
 
-def _lesson_of_two_rates(low: Comparison, high: Comparison) -> str:
+def _lesson_of_two_rates(low: Comparison, high: Comparison, decimals: int) -> str:
     if low.verdict == high.verdict == "undecided":
         return "these runs do not tell the two apart at either rate."
     if low.verdict == high.verdict:
@@ -342,13 +351,14 @@ def _lesson_of_two_rates(low: Comparison, high: Comparison) -> str:
     if high.verdict == "better":
         robust, fragile = fragile, robust
     best = {
-        low.variant: max(low.score or 0.0, high.score or 0.0),
-        low.baseline: max(low.baseline_score or 0.0, high.baseline_score or 0.0),
+        low.variant: max(present([low.score, high.score])),
+        low.baseline: max(present([low.baseline_score, high.baseline_score])),
     }
     return (
         f"{fragile} falls behind {robust} at the high rate, but was not shown to at the low one. "
-        f"So what {robust} buys here is that it bears larger steps. Each at the better of its two "
-        f"rates, {robust} scores {best[robust]:.1f} and {fragile} {best[fragile]:.1f}."
+        f"So what {robust} buys here is that it bears larger steps. At the better of its two "
+        f"rates, {robust} scores {best[robust]:.{decimals}f} and {fragile} "
+        f"{best[fragile]:.{decimals}f}."
     )
 
 

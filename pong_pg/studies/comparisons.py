@@ -40,13 +40,15 @@ class Comparison:
     """A difference larger than this, in either direction, lies outside the interval."""
     normalised: bool = False
     """Whether the scores are on a scale from 0 to 1, and not in the game's own points."""
+    closeness: str = ""
+    """Words such as "within 1.5 points", if it is undecided and the difference must be small."""
     sentence: str = ""
     task: Settings | None = None
     by_task: list["Comparison"] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, Any]:
         """The record that --json prints."""
-        left_out = ("sentence", "task", "by_task")
+        left_out = ("closeness", "sentence", "task", "by_task")
         record = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}
         if self.task is not None:
             record["task"] = self.task
@@ -189,8 +191,9 @@ def _on_one_task(
     one = Comparison(group.name, task.baseline.name, len(ours), task.judged_on, differences)
     sides = [group, task.baseline]
     one = _with_figures(one, ours, theirs, result.p, level, sides)
+    one = replace(one, closeness=_closeness(one, task.decimals, task.score_range))
     caveats = _caveats(one, len(theirs), level, tests, sides)
-    return replace(one, sentence=_sentence(one, task.decimals, task.score_range) + caveats)
+    return replace(one, sentence=_sentence(one, task.decimals) + caveats)
 
 
 def _over_all_tasks(
@@ -213,7 +216,8 @@ def _over_all_tasks(
         chances = present([on_task.probability_of_improvement for on_task in by_task])
         one = replace(one, probability_of_improvement=fmean(chances))
     score_range = (0.0, 1.0) if overall.normalised else tasks[0].score_range
-    sentence = _sentence(one, overall.decimals, score_range)
+    one = replace(one, closeness=_closeness(one, overall.decimals, score_range))
+    sentence = _sentence(one, overall.decimals)
     caveats = _caveats(one, len(theirs), level, len(names) - 1, sides)
     return replace(one, sentence=f"Over all tasks, {sentence}{caveats}")
 
@@ -249,7 +253,22 @@ def _with_figures(
     )
 
 
-def _sentence(one: Comparison, decimals: int, score_range: tuple[float, float] | None) -> str:
+def _rounded_up(bound: float, decimals: int) -> str:
+    """A bound that was rounded down would claim more than the interval does."""
+    return f"{math.ceil(bound * 10**decimals) / 10**decimals:.{decimals}f}"
+
+
+def _closeness(one: Comparison, decimals: int, score_range: tuple[float, float] | None) -> str:
+    if one.verdict != "undecided" or one.ruled_out is None or one.baseline_score is None:
+        return ""
+    scale = score_range[1] - score_range[0] if score_range else abs(one.baseline_score)
+    if one.ruled_out > SMALL_SHARE * scale:
+        return ""
+    unit = "" if one.normalised else " points"
+    return f"within {_rounded_up(one.ruled_out, decimals)}{unit}"
+
+
+def _sentence(one: Comparison, decimals: int) -> str:
     name, base = one.variant, one.baseline
     if one.difference is None or one.baseline_score is None:
         return f"{name} cannot be compared with {base}: there are no scores to compare."
@@ -267,15 +286,12 @@ def _sentence(one: Comparison, decimals: int, score_range: tuple[float, float] |
     figures = f"{scores}, a difference of {gap} ({p}, {chance})."
     if one.verdict != "undecided":
         return f"{name} is {one.verdict} than {base}: {figures}"
+    if one.closeness:
+        return f"{name} is {one.closeness} of {base}: {figures}"
     undecided = f"{name} and {base}: these seeds cannot tell them apart. {figures}"
     if one.ruled_out is None:
         return undecided
-    # The bound is rounded up, so that it never claims more than the interval does.
-    bound = f"{math.ceil(one.ruled_out * 10**decimals) / 10**decimals:.{decimals}f}"
-    scale = score_range[1] - score_range[0] if score_range else abs(one.baseline_score)
-    if one.ruled_out <= SMALL_SHARE * scale:
-        unit = "" if one.normalised else " points"
-        return f"{name} is within {bound}{unit} of {base}: {figures}"
+    bound = _rounded_up(one.ruled_out, decimals)
     return f"{undecided} A difference of more than {bound} is ruled out."
 
 

@@ -1,6 +1,7 @@
 """A study's figures: those of its report, and single ones that are fit for a paper.
 
-A variant has the same colour in all of them. Scores on different tasks never share an axis.
+A variant has the same colour in all of them. Tasks share an axis only if their scores have one
+scale.
 """
 
 import math
@@ -58,15 +59,16 @@ def report_figures(
     colours = _colours(analysis)
     tasks = analysis.tasks[:MAX_TASKS]
     known = metrics_with_values(analysis.runs)
+    one_scale = analysis.overall is not None and not analysis.overall.normalised
 
     def metrics_figure(names: Sequence[str]) -> Figure | None:
         panels = [Panel(task, "frames", name) for task in tasks for name in names if name in known]
-        return _curves_figure(panels, colours)
+        return _curves_figure(panels, colours, one_scale)
 
     figures = {
         "overall": _overall_figure(analysis, colours, PAGE_WIDTH),
-        "scores": _scores_figure(tasks, colours),
-        "curves": _learning_figure(tasks, colours),
+        "scores": _scores_figure(tasks, colours, one_scale),
+        "curves": _learning_figure(tasks, colours, one_scale),
         "diagnostics": metrics_figure(["entropy", "kl", "clip_fraction"]),
         "own-metrics": metrics_figure(own_columns(known)[:12]),
         "tuning": _tuning_figure(analysis, colours),
@@ -177,7 +179,9 @@ def _draw_scores(
     axes.grid(axis="x", alpha=0.25)
 
 
-def _scores_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure | None:
+def _scores_figure(
+    tasks: Sequence[TaskResults], colours: Colours, one_scale: bool
+) -> Figure | None:
     """A panel for each task. A single task shows its other kind of score too, if it has one."""
     wanted = [(task, task.judged_on) for task in tasks]
     if len(tasks) == 1:
@@ -192,6 +196,8 @@ def _scores_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure | N
     figure = Figure(figsize=(PAGE_WIDTH, height), layout="constrained")
     for place, (task, kind, scores) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, place)
+        if one_scale:
+            axes.sharex(figure.axes[0])
         _draw_scores(axes, scores, task.baseline.name, colours)
         axes.set_title(_title(SCORE_TITLES[kind], task, len(tasks) > 1))
         if task.score_range:
@@ -274,28 +280,35 @@ def _draw_panel(axes: Axes, panel: Panel, colours: Colours, several_tasks: bool)
     axes.set(title=title, xlabel=panel.x, xlim=(0, None))
     if panel.y == "kl":
         axes.set_yscale("symlog", linthresh=1e-3)
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(bottom=0, auto=None)  # Its top must still grow for panels that share it.
 
 
-def _curves_figure(panels: Sequence[Panel], colours: Colours, columns: int = 3) -> Figure | None:
+def _curves_figure(
+    panels: Sequence[Panel], colours: Colours, one_scale: bool, columns: int = 3
+) -> Figure | None:
     panels = panels[:MAX_PANELS]
     if not panels:
         return None
     several_tasks = len({panel.task for panel in panels}) > 1
     figure, all_axes = _grid(len(panels), columns, legend=colours)
+    first_of_metric: dict[str, Axes] = {}
     for axes, panel in zip(all_axes, panels, strict=True):
+        if one_scale:
+            axes.sharey(first_of_metric.setdefault(panel.y, axes))
         _draw_panel(axes, panel, colours, several_tasks)
     return figure
 
 
-def _learning_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure | None:
+def _learning_figure(
+    tasks: Sequence[TaskResults], colours: Colours, one_scale: bool
+) -> Figure | None:
     panels = []
     for task in tasks:
         if task.progress_metric:
             panels += [Panel(task, x, task.progress_metric) for x in ("frames", "seconds")]
     if panels and len(tasks) == 1 and len(tasks[0].groups) > FEW_VARIANTS:
         return _panel_for_each_variant(panels[0], colours)
-    return _curves_figure(panels, colours, columns=2)
+    return _curves_figure(panels, colours, one_scale, columns=2)
 
 
 def _panel_for_each_variant(panel: Panel, colours: Colours) -> Figure:

@@ -146,8 +146,11 @@ class StudyResult:
         lines = [*aligned(analysis.table()), ""]
         if analysis.overall:
             lines += [*aligned(analysis.grid()), ""]
-        lines += [*analysis.verdicts(), *analysis.verdicts_by_task(), *analysis.ranking_changes()]
-        lines += analysis.what_the_rates_show()
+        lessons = analysis.what_the_rates_show()
+        if lessons:  # A verdict on the mean of two rates would mislead, so it gives way to these.
+            lines += [*analysis.verdicts_by_task(), *lessons]
+        else:
+            lines += analysis.verdicts() + analysis.verdicts_by_task() + analysis.ranking_changes()
         for comparison, differences in zip(
             analysis.comparisons, analysis.differences(), strict=True
         ):

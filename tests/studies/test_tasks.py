@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 from scipy import stats
 
 import pong_pg
+from pong_pg.studies.plots import report_figures
+from pong_pg.studies.report import _page
 from pong_pg.studies.study import load_study
 from tests.helpers import write
 
@@ -131,3 +134,29 @@ def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pr
     assert len({variant.settings["lr"] for variant in variants}) == 2
     assert "ratio falls behind clip at the high rate" in out
     assert "clip scores 15.2 and ratio 15.2" in out
+    assert "Over all tasks" not in out  # It would call ratio worse, for a rate that suits clip.
+
+
+def test_the_report_of_two_rates_leads_with_the_verdict_at_each(pretend):
+    pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] == "ratio" and s["lr"] > 0.01))
+    page = _page(study(across="lr=0.001,0.1")._analysis, {}, {}, "", [])
+    shown, _ = page.split("<details>", 1)
+    assert "On lr=0.001, ratio is within 0.3 points of clip" in shown
+    assert "Over all tasks" not in shown and "Over all tasks" in page
+
+
+def test_the_table_of_many_verdicts_tells_a_close_bound_from_an_open_question(pretend):
+    spreads = {"clip": 0.5, "ratio": 0.5, "spo": 4, "sapo": 0.5, "mdpo": 0.5}
+    pretend(lambda s: (s["seed"] - 2) * spreads[s["surrogate"]] - 10 * (s["surrogate"] == "mdpo"))
+    page = _page(study(list(spreads))._analysis, {}, {}, "", [])
+    verdicts = re.findall(r'<td class="\w+">(.*?)</td>', page)
+    assert verdicts == ["within 1.2 points", "undecided", "within 1.2 points", "worse"]
+
+
+@pytest.mark.parametrize(("across", "shared"), [("epochs=1,4", True), ({"env": GAMES}, False)])
+def test_tasks_share_an_axis_only_if_their_scores_have_one_scale(pretend, across, shared):
+    pretend(lambda s: score(s) * s["epochs"])
+    game = {"env": GAMES[0]} if shared else {}
+    figures = dict(report_figures(study(across=across, **game)._analysis, {}))
+    first, second = figures["scores"].axes
+    assert (first.get_xlim() == second.get_xlim()) == shared
