@@ -202,7 +202,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
-    # PPO's default row and the quick rows are tuned. The others are scaled from those.
+    # PPO's default and study rows and the quick rows are tuned. The others are scaled from those.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
         steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
@@ -218,8 +218,8 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         frame_stack=2, gae_lambda=0.92, weight_decay=0.08,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
-        steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=2,
-        lr=4e-3, entropy=0.02, discount=0.985,
+        steps=2_500_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=2,
+        lr=3e-3, entropy=0.012, discount=0.985, weight_decay=0.08,
     ),
     ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
         steps=21_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
