@@ -189,10 +189,11 @@ class Analysis:
             tasks_by_order.setdefault(_order(task), []).append(task.name)
         if len(tasks_by_order) == 1:
             return said or [f"The ranking by mean score is {_order(self.tasks[0])} on every task."]
-        orders = "; ".join(f"{order} on {', '.join(on)}" for order, on in tasks_by_order.items())
-        if said:
-            return [*said, f"By mean score, it is {orders}."]
-        return [f"The ranking by mean score changes with the task, perhaps only by luck: {orders}."]
+        if not said:
+            said.append("The ranking by mean score changes with the task, perhaps only by luck.")
+        for order, names in tasks_by_order.items():
+            said.append(f"On {' and '.join(names)}, the order of the means is {order}.")
+        return said
 
     def what_the_rates_show(self) -> list[str]:
         """With --across lr=LOW,HIGH: what each variant's two verdicts mean together."""

@@ -57,6 +57,7 @@ def test_it_says_where_the_ranking_changes_and_small_scores_weigh_as_much(preten
     assert (overall["verdict"], overall["probability_of_improvement"]) == ("undecided", 0.5)
     assert overall["difference"] == pytest.approx(0)
     assert "better than clip on env=CartPole-v1, and worse on env=Acrobot-v1" in str(result)
+    assert "On env=Acrobot-v1, the order of the means is clip > ratio." in str(result).splitlines()
     assert set(result.runs.env) == set(GAMES)
 
 
