@@ -42,13 +42,15 @@ class Comparison:
     """Whether the scores are on a scale from 0 to 1, and not in the game's own points."""
     closeness: str = ""
     """Words such as "within 1.5 points", if it is undecided and the difference must be small."""
+    too_few_seeds: bool = False
+    """Whether no scores at all could have decided it, with these seeds."""
     sentence: str = ""
     task: Settings | None = None
     by_task: list["Comparison"] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, Any]:
         """The record that --json prints."""
-        left_out = ("closeness", "sentence", "task", "by_task")
+        left_out = ("closeness", "too_few_seeds", "sentence", "task", "by_task")
         record = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}
         if self.task is not None:
             record["task"] = self.task
@@ -192,8 +194,8 @@ def _on_one_task(
     sides = [group, task.baseline]
     one = _with_figures(one, ours, theirs, result.p, level, sides)
     one = replace(one, closeness=_closeness(one, task.decimals, task.score_range))
-    caveats = _caveats(one, len(theirs), level, tests, sides)
-    return replace(one, sentence=_sentence(one, task.decimals) + caveats)
+    one = replace(one, too_few_seeds=_too_few_seeds(one, len(theirs), level, tests))
+    return replace(one, sentence=_sentence(one, task.decimals) + _caveats(one, sides))
 
 
 def _over_all_tasks(
@@ -217,9 +219,9 @@ def _over_all_tasks(
         one = replace(one, probability_of_improvement=fmean(chances))
     score_range = (0.0, 1.0) if overall.normalised else tasks[0].score_range
     one = replace(one, closeness=_closeness(one, overall.decimals, score_range))
-    sentence = _sentence(one, overall.decimals)
-    caveats = _caveats(one, len(theirs), level, len(names) - 1, sides)
-    return replace(one, sentence=f"Over all tasks, {sentence}{caveats}")
+    one = replace(one, too_few_seeds=_too_few_seeds(one, len(theirs), level, len(names) - 1))
+    sentence = _sentence(one, overall.decimals) + _caveats(one, sides)
+    return replace(one, sentence=f"Over all tasks, {sentence}")
 
 
 def _with_figures(
@@ -295,13 +297,15 @@ def _sentence(one: Comparison, decimals: int) -> str:
     return f"{undecided} A difference of more than {bound} is ruled out."
 
 
-def _caveats(
-    one: Comparison, baseline_seeds: int, level: float, tests: int, sides: list[Group]
-) -> str:
+def _too_few_seeds(one: Comparison, baseline_seeds: int, level: float, tests: int) -> bool:
+    undecided = one.p is not None and one.p > ALPHA
+    return undecided and statistics.smallest_p(one.seeds, baseline_seeds) * tests > level
+
+
+def _caveats(one: Comparison, sides: list[Group]) -> str:
     caveats = ""
     if one.difference is not None and any(run.broke for side in sides for run in side.runs):
         caveats += " Broken runs count as the worst score."
-    undecided = one.p is not None and one.p > ALPHA
-    if undecided and statistics.smallest_p(one.seeds, baseline_seeds) * tests > level:
+    if one.too_few_seeds:
         caveats += " That is too few seeds to call any difference."
     return caveats

@@ -154,6 +154,12 @@ def test_the_table_of_many_verdicts_tells_a_close_bound_from_an_open_question(pr
     assert verdicts == ["within 1.2 points", "undecided", "within 1.2 points", "worse"]
 
 
+def test_the_table_of_many_verdicts_says_when_seeds_are_too_few_to_call_a_wide_gap(pretend):
+    pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] != "clip"))
+    page = _page(study(["clip", "ratio", "spo", "sapo", "mdpo"], seeds=3)._analysis, {}, {}, "", [])
+    assert re.findall(r'<td class="\w+">(.*?)</td>', page) == ["too few seeds"] * 4
+
+
 @pytest.mark.parametrize(("across", "shared"), [("epochs=1,4", True), ({"env": GAMES}, False)])
 def test_tasks_share_an_axis_only_if_their_scores_have_one_scale(pretend, across, shared):
     pretend(lambda s: score(s) * s["epochs"])
