@@ -8,7 +8,6 @@ and the plot in docs.
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +15,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.common import ROOT, header, measure, row, workspace
-from pong_pg.studies.comparisons import SMALL_SHARE
+from pong_pg.games.pong import Pong
+from pong_pg.studies.comparisons import Comparison, closeness_of
 
 STUDIES = ("atlas-rates", "atlas", "atlas-logprob", "atlas-cnn-rates", "atlas-cnn")
-GOOD_WITHIN = 3  # points below the clip's best score
-CLOSE = SMALL_SHARE * 42  # Pong's scores span 42 points.
+GOOD_WITHIN = 3  # A rate is good if it scores within this many points of the clip's best.
 PLOTTED = ("clip", "ratio", "logprob", "ratio-first")
 
 
 def run_study(name: str, folder: Path) -> dict:
-    start = time.perf_counter()
     study_file = ROOT / "examples" / f"{name}.toml"
-    output = measure("compare.py", study_file, "--json", "--out", folder / name).output
-    print(f"{name} took {(time.perf_counter() - start) / 60:.0f} minutes.", flush=True)
-    return json.loads(output)
+    measured = measure("compare.py", study_file, "--json", "--out", folder / name)
+    print(f"{name} took {measured.seconds / 60:.0f} minutes.", flush=True)
+    return json.loads(measured.output)
 
 
 def mean_scores_by_rate(study: dict) -> pd.DataFrame:
@@ -62,9 +60,8 @@ def comparison_cells(one: dict | None) -> list[str]:
     if one is None:
         return ["", "baseline"]
     low, high = one["interval"]
-    verdict = one["verdict"]
-    if verdict == "undecided" and one["ruled_out"] <= CLOSE:
-        verdict = f"within {np.ceil(10 * one['ruled_out']) / 10:.1f}"
+    closeness = closeness_of(Comparison(**one), decimals=1, score_range=Pong.score_range)
+    verdict = closeness.removesuffix(" points") or one["verdict"]
     return [f"{one['difference']:+.1f} ({low:+.1f} to {high:+.1f})", verdict]
 
 
@@ -85,8 +82,8 @@ def median_interval(comparisons: list[dict]) -> str:
     return f"±{np.median(widths) / 2:.2f}"
 
 
-def every_score(studies: dict[str, dict], folder: Path) -> pd.DataFrame:
-    tables = [pd.read_csv(folder / name / "results.csv").assign(study=name) for name in studies]
+def every_score(folder: Path) -> pd.DataFrame:
+    tables = [pd.read_csv(folder / name / "results.csv").assign(study=name) for name in STUDIES]
     return pd.concat(tables)[["study", "variant", "task", "seed", "status", "score_sticky"]]
 
 
@@ -112,7 +109,7 @@ def main() -> None:
     options = parser.parse_args()
     with workspace(options.keep) as folder:
         studies = {name: run_study(name, folder) for name in STUDIES}
-        scores = every_score(studies, folder)
+        scores = every_score(folder)
 
     grid = mean_scores_by_rate(studies["atlas-rates"])
     cnn_grid = mean_scores_by_rate(studies["atlas-cnn-rates"])

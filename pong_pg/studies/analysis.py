@@ -296,8 +296,8 @@ class Analysis:
             notes += _notes_on_fairness(task)
         if self.tasks_are_rates and self.comparisons:
             notes.append(
-                "A mean over learning rates favours the variant that bears them all. It does not "
-                "say which is better at its own best rate."
+                "A mean over learning rates favours the variant that works at all of them. It does "
+                "not say which is better at its own best rate."
             )
         if 0 < len(self.searches) < len(self.groups):
             notes.append("Some variants were tuned and others were not, which favours the tuned.")

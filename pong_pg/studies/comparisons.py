@@ -43,7 +43,7 @@ class Comparison:
     closeness: str = ""
     """Words such as "within 1.5 points", if it is undecided and the difference must be small."""
     too_few_seeds: bool = False
-    """Whether no scores at all could have decided it, with these seeds."""
+    """Whether the seeds are so few that even the widest gap would stay undecided."""
     sentence: str = ""
     task: Settings | None = None
     by_task: list["Comparison"] = field(default_factory=list)
@@ -193,9 +193,8 @@ def _on_one_task(
     one = Comparison(group.name, task.baseline.name, len(ours), task.judged_on, differences)
     sides = [group, task.baseline]
     one = _with_figures(one, ours, theirs, result.p, level, sides)
-    one = replace(one, closeness=_closeness(one, task.decimals, task.score_range))
     one = replace(one, too_few_seeds=_too_few_seeds(one, len(theirs), level, tests))
-    return replace(one, sentence=_sentence(one, task.decimals) + _caveats(one, sides))
+    return _with_words(one, task.decimals, task.score_range, sides)
 
 
 def _over_all_tasks(
@@ -218,10 +217,9 @@ def _over_all_tasks(
         chances = present([on_task.probability_of_improvement for on_task in by_task])
         one = replace(one, probability_of_improvement=fmean(chances))
     score_range = (0.0, 1.0) if overall.normalised else tasks[0].score_range
-    one = replace(one, closeness=_closeness(one, overall.decimals, score_range))
     one = replace(one, too_few_seeds=_too_few_seeds(one, len(theirs), level, len(names) - 1))
-    sentence = _sentence(one, overall.decimals) + _caveats(one, sides)
-    return replace(one, sentence=f"Over all tasks, {sentence}")
+    one = _with_words(one, overall.decimals, score_range, sides)
+    return replace(one, sentence=f"Over all tasks, {one.sentence}")
 
 
 def _with_figures(
@@ -255,12 +253,19 @@ def _with_figures(
     )
 
 
+def _with_words(
+    one: Comparison, decimals: int, score_range: tuple[float, float] | None, sides: list[Group]
+) -> Comparison:
+    one = replace(one, closeness=closeness_of(one, decimals, score_range))
+    return replace(one, sentence=_sentence(one, decimals) + _caveats(one, sides))
+
+
 def _rounded_up(bound: float, decimals: int) -> str:
     """A bound that was rounded down would claim more than the interval does."""
     return f"{math.ceil(bound * 10**decimals) / 10**decimals:.{decimals}f}"
 
 
-def _closeness(one: Comparison, decimals: int, score_range: tuple[float, float] | None) -> str:
+def closeness_of(one: Comparison, decimals: int, score_range: tuple[float, float] | None) -> str:
     if one.verdict != "undecided" or one.ruled_out is None or one.baseline_score is None:
         return ""
     scale = score_range[1] - score_range[0] if score_range else abs(one.baseline_score)
