@@ -2,14 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-windows test-arm lint
+.PHONY: train test test-slow test-windows test-arm lint
 
 train: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
 
 # The tests start Python many times, which is much quicker if it may keep its bytecode.
 test: $(VENV)/.test-installed
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.test-installed
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 -m slow $(ARGS)
 
 # These two set up a Python of their own. docs/platforms.md says what they need.
 test-windows:
