@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pong_pg import pong_utils as pong_utils
     from pong_pg.algorithms.base import Algorithm as Algorithm
     from pong_pg.algorithms.ppo import PPO as PPO
-    from pong_pg.checks.marking import check as check
+    from pong_pg.classroom.checks.marking import check as check
     from pong_pg.cli.compare import compare as compare
     from pong_pg.fast.envs import make_vec as make_vec
     from pong_pg.fast.twins import accelerate as accelerate
@@ -32,7 +32,7 @@ _MODULE_OF = {
     "Result": "training.run",
     "RunError": "support.errors",
     "accelerate": "fast.twins",
-    "check": "checks.marking",
+    "check": "classroom.checks.marking",
     "compare": "cli.compare",
     "features": "networks.correlation",
     "load": "playing.agent",

@@ -10,8 +10,9 @@ import pong_pg
 from pong_pg.cli.main import main
 from tests.helpers import ALGORITHMS, ROOT
 
-LAYERS = ["support", "usercode", "maths", "settings", "games", "networks", "fast", "rollouts"]
-LAYERS += ["algorithms", "course", "playing", "training", "checks", "studies", "cli"]
+CORE = ["support", "usercode", "maths", "settings", "games", "networks", "fast", "rollouts"]
+CORE += ["algorithms", "playing", "training"]
+LAYERS = [*CORE, "classroom", "studies", "cli"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text(encoding="utf-8")
     for path in ROOT.glob("pong_pg/*/**/*.py")
@@ -54,11 +55,11 @@ def test_shared_code_never_names_one_algorithm_or_one_game():
         assert not texts & {*ALGORITHMS, "pong", "Pong", "atari", "vector"}, name
 
 
-def test_training_and_playing_meet_the_course_only_at_students_functions_and_files():
-    for name, used in imports().items():
-        if name.split(".")[1] not in ("course", "checks", "cli"):
-            of_the_course = {module for module in used if module.startswith("pong_pg.course.")}
-            assert of_the_course <= {"pong_pg.course.student", "pong_pg.course.readers"}, name
+def test_the_core_names_nothing_outside_it():
+    outside = re.compile(r"pong_pg(\.| import )(classroom|studies|cli|pong_utils)\b")
+    for name, node in nodes(*CORE):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not outside.search(ast.unparse(node)), name
 
 
 def run(*arguments, cwd=ROOT):
@@ -83,8 +84,20 @@ def test_settings_are_merged_without_torch_numpy_or_gymnasium():
 
 
 def test_the_envs_do_without_torch():
-    code = "import sys, pong_pg.games.game, pong_pg.course.envs\n"
+    code = "import sys, pong_pg.games.game, pong_pg.classroom.course.envs\n"
     run("-c", code + "pong_pg.make_vec(1, engine='ale'); assert 'torch' not in sys.modules")
+
+
+def test_the_core_trains_and_plays_without_the_rest(tmp_path):
+    code = """
+import sys
+sys.modules.update({f"pong_pg.{name}": None for name in ("classroom", "studies", "cli")})
+import pong_pg
+tiny = dict(num_envs=2, rollout_steps=8, steps=16, eval_games=1, compiled=False)
+pong_pg.train(pong_pg.Config(env="CartPole-v1", out=sys.argv[1], **tiny))
+assert pong_pg.load(sys.argv[1]).act([0, 0, 0, 0]) in (0, 1)
+"""
+    run("-c", code, tmp_path / "run")
 
 
 def test_the_docs_name_every_public_name():

@@ -4,6 +4,7 @@ It is mean(objective + entropy_coef * entropy). A setting can replace each of th
 entropy and the mean, and the objective may be a user's own function.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from pong_pg.algorithms.metrics import BUILT_IN, Metrics, as_columns
+from pong_pg.extensions import extension
+from pong_pg.maths.advantages import CREDIT_INPUTS
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import INPUTS, OBJECTIVES, adapt_kl_weight, probability_ratio
 from pong_pg.maths.schedules import Progress, scheduled
@@ -22,7 +25,7 @@ from pong_pg.settings.declared import SurrogateOptions
 from pong_pg.settings.values import Settings
 from pong_pg.support.errors import InputError, RunError, first_line, unknown
 from pong_pg.usercode.loading import Function, UserCode
-from pong_pg.usercode.references import is_reference
+from pong_pg.usercode.references import is_reference, parameters_of
 
 # These are flawed on purpose, to be compared with. Whatever uses one says what is wrong with it.
 FLAWS = {
@@ -37,6 +40,16 @@ CLIP_RANGE_NAMES = ("eps", "clip", "clip_eps", "clip_epsilon", "clip_range", "cl
 def flaws_of(settings: Settings) -> list[str]:
     used = settings["objective"], settings["regulariser"]
     return [flaw for name, flaw in FLAWS.items() if name in used]
+
+
+def has_course_signature(objective: str) -> bool:
+    """Whether it names a function of five or more parameters, whose first is none of our inputs."""
+    parameters = list(parameters_of(objective)) if is_reference(objective) else []
+    return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *CREDIT_INPUTS)
+
+
+def surrogate_class(objective: str) -> type["Surrogate"]:
+    return extension("rollout surrogate") if has_course_signature(objective) else Surrogate
 
 
 class Surrogate:
@@ -128,6 +141,11 @@ class Surrogate:
         if self.options.kl_target:
             self.kl_weight = adapt_kl_weight(self.kl_weight, kl, self.options.kl_target)
         return {"kl_weight": self.kl_weight}
+
+    @classmethod
+    def conflicts(cls, config: Any) -> Iterator[str]:
+        """The reasons why this kind of surrogate cannot work with these settings."""
+        yield from ()
 
     def load(self, reference: str) -> UserCode:
         return UserCode(reference)

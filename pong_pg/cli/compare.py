@@ -68,7 +68,7 @@ def compare(
 
 def run(arguments: Sequence[str]) -> int:
     options = _parser().read(arguments)
-    from pong_pg.checks.marking import run_checks
+    from pong_pg.classroom.checks.marking import run_checks
     from pong_pg.studies.request import STUDY_KEYS
 
     of_the_study = {name: getattr(options, name, None) for name in STUDY_KEYS}

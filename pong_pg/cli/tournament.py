@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from pong_pg.classroom.entrants import find_entrants
+from pong_pg.classroom.tournament import Conditions, GameResult, Standing, Tournament, rank
 from pong_pg.cli.progress import duration, progress_display
 from pong_pg.games.rules import STANDARD_STICKY
-from pong_pg.playing.entrants import find_entrants
-from pong_pg.playing.tournament import Conditions, GameResult, Standing, Tournament, rank
 from pong_pg.support.errors import InputError, RunError, aligned, printable
 from pong_pg.support.workers import available_cores
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from pong_pg.algorithms.eppo import with_context
-from pong_pg.course import readers
+from pong_pg.extensions import extension
 from pong_pg.fast.twins import attach_twin
 from pong_pg.games.choose import game_for
 from pong_pg.games.game import Game
@@ -95,9 +95,8 @@ def open_policy(
         raise InputError(f"network must be the class {type(network).__name__}, not an instance.")
     if callable(network):
         network = reference_to(network)
-    if not is_our_file(path) and readers.may_be_course_file(path):
-        policy = readers.read_course_policy(path, network, MAX_POLICY_BYTES)
-        return SavedPolicy(policy, readers.GAME)
+    if not is_our_file(path):
+        return extension("foreign policy")(path, network)
     return load_policy(path, network)
 
 

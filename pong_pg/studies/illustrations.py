@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pong_pg.checks.gradients import FunctionUnderTest
+from pong_pg.classroom.checks.gradients import FunctionUnderTest
 from pong_pg.games.game import EpisodeId
 from pong_pg.maths.distributions import Categorical
 from pong_pg.playing.policy_file import load_policy

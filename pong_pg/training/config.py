@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pong_pg.algorithms.choose import ALGORITHMS, declared_algorithm
-from pong_pg.course.student import StudentSurrogate, has_course_signature
+from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
 from pong_pg.fast.envs import numba_obstacle
 from pong_pg.games.choose import game_class, game_for
 from pong_pg.games.game import Game
@@ -237,8 +237,7 @@ def _reasons(config: Any) -> Iterator[str]:
     yield from _network_conflicts(config)
     yield from game_class(config.env).conflicts(config)
     yield from declared_algorithm(config.algo).conflicts(config)
-    if has_course_signature(config.objective):
-        yield from StudentSurrogate.conflicts(config)
+    yield from surrogate_class(config.objective).conflicts(config)
     yield from _run_conflicts(config)
     yield from _credit_conflicts(config)
 

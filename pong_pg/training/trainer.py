@@ -17,8 +17,7 @@ from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.choose import load_algorithm
 from pong_pg.algorithms.metrics import OF_THE_RUN, MeasuredCredit, Meter, as_columns, averaged
 from pong_pg.algorithms.optimiser import require_finite
-from pong_pg.algorithms.surrogate import Surrogate
-from pong_pg.course.student import StudentSurrogate, has_course_signature
+from pong_pg.algorithms.surrogate import Surrogate, surrogate_class
 from pong_pg.fast.envs import Engine
 from pong_pg.fast.twins import compile_for_training
 from pong_pg.games.game import Envs, Game
@@ -307,7 +306,7 @@ def _make_points(config: Config, collector: Collector) -> TrainingPoints | Trial
 
 
 def make_surrogate(config: Config, policy: Policy) -> Surrogate:
-    kind = StudentSurrogate if has_course_signature(config.objective) else Surrogate
+    kind = surrogate_class(config.objective)
     options = take(SurrogateOptions, config.as_dict())
     return kind(options, policy, (config.rollout_steps, config.num_envs), config.discount)
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pong_pg import InputError, pong_utils
-from pong_pg.checks.examine import examine
-from pong_pg.checks.gradients import CannotJudge
+from pong_pg.classroom.checks.examine import examine
+from pong_pg.classroom.checks.gradients import CannotJudge
 from pong_pg.maths.objectives import OBJECTIVES
 from pong_pg.recipes import NAMED_SURROGATES
 from tests.helpers import DATA, ROOT
@@ -154,7 +154,7 @@ def test_an_error_in_a_notebook_names_its_cell():
 
 @pytest.mark.parametrize("device", ["pong_utils.device", "own.device", "device"])
 def test_the_courses_device_is_the_runs(device, monkeypatch):
-    for module in (pong_utils, "pong_pg.course.pong_utils"):
+    for module in (pong_utils, "pong_pg.classroom.course.pong_utils"):
         target = (f"{module}.device",) if isinstance(module, str) else (module, "device")
         monkeypatch.setattr(*target, torch.device("meta"))
     source = STUDENT.replace("r = new / old", f"r = new / old.to({device})")

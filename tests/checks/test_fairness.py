@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from pong_pg import InputError
-from pong_pg.checks.examine import examine
-from pong_pg.checks.gradients import CannotJudge
+from pong_pg.classroom.checks.examine import examine
+from pong_pg.classroom.checks.gradients import CannotJudge
 from pong_pg.usercode.copies import identity
 from pong_pg.usercode.loading import UserCode
 from pong_pg.usercode.references import source_of
@@ -169,7 +169,7 @@ def test_textbook_reinforce_is_sound(advantage):
 
 
 def test_a_tiny_eps_is_not_the_clip_range_and_nothing_is_compiled(monkeypatch):
-    monkeypatch.setattr("pong_pg.course.notebook.call_through_twin", None)
+    monkeypatch.setattr("pong_pg.classroom.course.notebook.call_through_twin", None)
     assert mark_cells(edited("gamma=0.99,", "gamma=0.99, eps=1e-8,")) == "sound"
 
 

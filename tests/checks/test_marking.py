@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import pong_pg
-from pong_pg.checks.examine import examine
-from pong_pg.checks.submissions import SubmissionFinder
+from pong_pg.classroom.checks.examine import examine
+from pong_pg.classroom.checks.submissions import SubmissionFinder
 from tests.checks.submissions import FILES, OURS, SOUND, USUAL, WRONG, hand_in, notebook
 from tests.helpers import write
 
@@ -187,7 +187,7 @@ def test_only_work_on_this_exercise_is_marked():
 
 
 def test_every_student_gets_a_row(monkeypatch):
-    monkeypatch.setattr("pong_pg.checks.handins.MAX_ZIP_BYTES_OF_A_STUDENT", 2**20)
+    monkeypatch.setattr("pong_pg.classroom.checks.handins.MAX_ZIP_BYTES_OF_A_STUDENT", 2**20)
     inner = zipped("inner.zip", {"hw\\a.py": OURS, "__MACOSX/._a.py": "junk"})
     zipped("class/nested/hw.zip", {"inner.zip": inner})
     zipped("class/escapes.zip", {"../../escaped.py": OURS})

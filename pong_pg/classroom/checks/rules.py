@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
-from pong_pg.checks.gradients import (
+from pong_pg.classroom.checks.gradients import (
     DISCOUNT,
     ENVS,
     EPSILON,

@@ -20,6 +20,7 @@ from torch.nn.utils import vector_to_parameters
 from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
+from pong_pg.playing.policy_file import MAX_POLICY_BYTES, SavedPolicy, load_policy
 from pong_pg.support.errors import InputError
 from pong_pg.support.tensorfiles import LEGACY_MAGIC, read_checked
 
@@ -100,17 +101,18 @@ def may_be_course_file(path: Path) -> bool:
     return _LEGACY_START in start or path.suffix == ".policy"
 
 
-def read_course_policy(path: Path, network: str | None, max_bytes: int) -> Policy:
-    """The policy in a course file. It plays `GAME`."""
+def open_course_policy(path: Path, network: str | None) -> SavedPolicy:
+    if not may_be_course_file(path):
+        return load_policy(path, network)  # which says what is wrong with it
     if network not in (None, "course", "course-binary"):
         raise InputError(f"{path} is from the course. Its --network is course or course-binary.")
-    policy = _load(read_checked(path, max_bytes), path, network or "course")
+    policy = _load(read_checked(path, MAX_POLICY_BYTES), path, network or "course")
     if network is None:
         log.warning(
             "A course policy does not say how its screens were preprocessed, so the course's "
             "greys are assumed. If yours were 0 and 1, add --network course-binary."
         )
-    return policy
+    return SavedPolicy(policy, GAME)
 
 
 def blank_policy(network: str = "course") -> Policy:

@@ -15,9 +15,9 @@ from itertools import combinations, count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pong_pg.classroom.entrants import Entrant
 from pong_pg.games.atari import ATARI_FPS
 from pong_pg.games.game import EpisodeId
-from pong_pg.playing.entrants import Entrant
 from pong_pg.playing.match import AgentPlayer, Handicap, Match, two_player_start
 from pong_pg.playing.policy_file import open_policy
 from pong_pg.playing.recording import match_pictures, write_pictures

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pong_pg.checks.handins import (
+from pong_pg.classroom.checks.handins import (
     MAX_DATA_BYTES,
     ClassReader,
     HandIn,

@@ -12,11 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from pong_pg.algorithms.surrogate import Surrogate
-from pong_pg.course import pong_utils
-from pong_pg.course.notebook import RIGHT
-from pong_pg.maths import advantages
+from pong_pg.classroom.course import pong_utils
+from pong_pg.classroom.course.notebook import RIGHT
 from pong_pg.maths.distributions import Distribution
-from pong_pg.maths.objectives import INPUTS
 from pong_pg.networks.network import RECENT_ACTIONS, screens_from_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.networks.pong import course_screens
@@ -24,7 +22,6 @@ from pong_pg.rollouts.rollout import Batch
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
-from pong_pg.usercode.references import is_reference, parameters_of
 
 # These are what students call the three numbers that a run supplies.
 _SPELLINGS = {
@@ -35,12 +32,6 @@ _SPELLINGS = {
     ),
     "entropy_coef": ("beta", "entropy_coef", "entropy_coeff", "entropy_weight", "ent_coef"),
 }
-
-
-def has_course_signature(objective: str) -> bool:
-    """Whether it names a function of five or more parameters, whose first is none of our inputs."""
-    parameters = list(parameters_of(objective)) if is_reference(objective) else []
-    return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *advantages.CREDIT_INPUTS)
 
 
 def _is_tiny(default: object) -> bool:

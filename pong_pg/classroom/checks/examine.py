@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 from pong_pg.algorithms.surrogate import Surrogate
-from pong_pg.checks.gradients import (
+from pong_pg.classroom.checks.gradients import (
     ENVS,
     STEPS,
     CannotJudge,
@@ -29,10 +29,15 @@ from pong_pg.checks.gradients import (
     FunctionUnderTest,
     LookupPolicy,
 )
-from pong_pg.checks.rules import NO_ARGUMENT, Finding, judge_credit_function, judge_surrogate
-from pong_pg.checks.submissions import COURSE_PARAMETERS, trains
-from pong_pg.course.notebook import LEFT, RIGHT
-from pong_pg.course.student import StudentSurrogate
+from pong_pg.classroom.checks.rules import (
+    NO_ARGUMENT,
+    Finding,
+    judge_credit_function,
+    judge_surrogate,
+)
+from pong_pg.classroom.checks.submissions import COURSE_PARAMETERS, trains
+from pong_pg.classroom.course.notebook import LEFT, RIGHT
+from pong_pg.classroom.course.student import StudentSurrogate
 from pong_pg.maths.advantages import CREDIT_INPUTS
 from pong_pg.maths.objectives import INPUTS
 from pong_pg.rollouts.rollout import NAMES

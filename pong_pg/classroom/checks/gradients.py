@@ -15,9 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pong_pg.course.notebook import LEFT, RIGHT
-from pong_pg.course.readers import blank_policy
-from pong_pg.course.student import StudentSurrogate, has_course_signature
+from pong_pg.algorithms.surrogate import has_course_signature
+from pong_pg.classroom.course.notebook import LEFT, RIGHT
+from pong_pg.classroom.course.readers import blank_policy
+from pong_pg.classroom.course.student import StudentSurrogate
 from pong_pg.maths import advantages
 from pong_pg.maths.distributions import Categorical
 from pong_pg.recipes import NAMED_SURROGATES

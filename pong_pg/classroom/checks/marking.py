@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pong_pg.checks.examine import RUNNING, examine, examine_in_worker
-from pong_pg.checks.rules import EXERCISES, Finding
-from pong_pg.checks.submissions import Submission, SubmissionFinder, copy_submission
+from pong_pg.classroom.checks.examine import RUNNING, examine, examine_in_worker
+from pong_pg.classroom.checks.rules import EXERCISES, Finding
+from pong_pg.classroom.checks.submissions import Submission, SubmissionFinder, copy_submission
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError, printable, unknown
 from pong_pg.support.workers import (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pong_pg.course.readers import may_be_course_file
+from pong_pg.classroom.course.readers import may_be_course_file
 from pong_pg.networks.policy import NETWORKS
 from pong_pg.playing.policy_file import (
     MAX_POLICY_BYTES,

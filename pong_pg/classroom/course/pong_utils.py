@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from pong_pg.course.envs import make, parallelEnv
-from pong_pg.course.notebook import (
+from pong_pg.classroom.course.envs import make, parallelEnv
+from pong_pg.classroom.course.notebook import (
     LEFT,
     RIGHT,
     Policy,
