@@ -11,7 +11,7 @@ from pong_pg.classroom.entrants import find_entrants
 from pong_pg.classroom.tournament import GameResult, rank
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
-from pong_pg.playing import tournament
+from pong_pg.classroom import tournament
 from pong_pg.playing.policy_file import SHIPPED, SavedPolicy, pack_policy, save_policy
 from pong_pg.playing.recording import _short_names
 from tests.helpers import DATA, read_video, write
