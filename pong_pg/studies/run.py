@@ -44,12 +44,12 @@ from pong_pg.support.errors import (
     InputError,
     MachineError,
     RunError,
-    aligned,
     command,
     printable,
     require_extra,
 )
 from pong_pg.support.files import locked, visible_files
+from pong_pg.support.tables import aligned
 from pong_pg.support.workers import WorkerPool, available_cores
 from pong_pg.training.code import keep_code, uses_own_code
 from pong_pg.training.folder import new_folder

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,12 +47,6 @@ def first_line(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Takes out control characters, with which someone's name or message could redraw a table."""
     return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a table for the terminal, in which each column is as wide as its widest cell."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [printable("  ".join(map(str.ljust, row, widths)).rstrip()) for row in table]
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ it may hang, exit, or change something that the next one would see.
 import contextlib
 import sys
 import tempfile
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -20,6 +19,7 @@ from pong_pg.classroom.checks.rules import EXERCISES, Finding
 from pong_pg.classroom.checks.submissions import Submission, SubmissionFinder, copy_submission
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError, printable, unknown
+from pong_pg.support.tables import aligned
 from pong_pg.support.workers import (
     WorkerDied,
     WorkerHung,
@@ -33,8 +33,8 @@ from pong_pg.usercode.references import is_reference
 
 TIME_LIMIT = 30.0  # seconds to load a function, and then for each call of it
 MAX_WORKERS = 8
+FINDINGS_WIDTH = 98
 TABLE_WIDTH = 120
-WIDEST_NAME = 48
 _OPTIONS = ("surrogate_options", "credit_options", "negate")
 
 
@@ -65,10 +65,11 @@ class CheckResult:
 
     def __repr__(self) -> str:
         lines = [f"{self.name}, judged by its gradients on made-up rollouts:", ""]
-        for level, topic, text in self.findings:
-            label = "WRONG" if level == "wrong" else level
-            start = f"  {label:<7}{topic:<17}"
-            lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 26)
+        rows = [
+            ["WRONG" if level == "wrong" else level, topic, text]
+            for level, topic, text in self.findings
+        ]
+        lines += [f"  {line}" for line in aligned(rows, FINDINGS_WIDTH)]
         subject = f"As {EXERCISES[self.expect]}, it" if self.expect else "The policy gradient"
         lines += ["", f"{subject} is {'sound' if self.sound else 'wrong'}."]
         return "\n".join(lines)
@@ -214,20 +215,12 @@ def _as_json(result: CheckResult) -> dict[str, Any]:
 
 
 def _table(results: Sequence[CheckResult]) -> list[str]:
-    name_width = min(max(len(result.name) for result in results), WIDEST_NAME)
-    lines = [f"{'Function':<{name_width}}  {'Mark':<9}Findings"]
-    margin = " " * lines[0].index("Findings")
+    rows = [["Function", "Mark", "Findings"]]
     for result in results:
-        start = f"{printable(result.name):<{name_width}}  {result.mark:<9}"
-        remarks = _remarks(result)
-        if not remarks:
-            lines.append(start.rstrip())
-        for remark in remarks:
-            wrapped = textwrap.wrap(printable(remark), TABLE_WIDTH - len(margin) - 2)
-            lines.append(start + wrapped[0])
-            lines += [f"{margin}  {line}" for line in wrapped[1:]]
-            start = margin
-    return lines
+        first, *others = _remarks(result) or [""]
+        rows.append([result.name, result.mark, first])
+        rows += [["", "", remark] for remark in others]
+    return aligned(rows, TABLE_WIDTH)
 
 
 def _remarks(result: CheckResult) -> list[str]:
