@@ -15,6 +15,7 @@ from pong_pg.usercode.references import (
     cells_with_rare_magics,
     code_cells,
     local_modules,
+    read_code,
     source_of,
     split_reference,
 )
@@ -94,7 +95,7 @@ def digest_of(files: dict[str, Path]) -> str:
             text = f"{place}\n{source_of(file)}\n{cells_with_rare_magics(file)}"
             digest.update(text.encode(errors="replace"))
         except InputError:
-            digest.update(file.read_bytes())
+            digest.update(read_code(file))
     return digest.hexdigest()[:12]
 
 
@@ -107,7 +108,7 @@ def _files_of(path: Path) -> dict[str, Path]:
 def without_outputs(file: Path) -> bytes:
     """The file's content. Of a notebook only the code is kept, since outputs can be large."""
     if file.suffix.lower() != ".ipynb":
-        return file.read_bytes()
+        return read_code(file)
     blank: dict[str, object] = {
         "cell_type": "code",
         "metadata": {},

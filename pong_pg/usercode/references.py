@@ -10,31 +10,24 @@ import json
 import re
 import sys
 import sysconfig
-import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from pong_pg.support.errors import InputError, first_line, unknown
+from pong_pg.support.files import reading
 
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 MAX_MODULES = 500
-MAX_MAGICS_IN_A_CELL = 200
+MB = 2**20
+MAX_SOURCE_BYTES = 8 * MB  # in one file, without a notebook's outputs
+MAX_NOTEBOOK_BYTES = 128 * MB  # with its outputs, which can hold whole animations
 
-# Jupyter accepts these lines, which it calls magics, although they are not Python.
-_MAGIC = re.compile(
-    r"""\s*(
-        [%!?]                                 # !pip install x, %matplotlib inline, ?torch.clamp
-      | [\w.,\s]+=\s*[%!]                     # files = !ls
-      | [\w.*]+(\(\))?\?\??\s*(\#.*)?$        # torch.clamp?
-      | (pip|conda|cd|ls|cat|mkdir|rm|cp|mv|run|env|matplotlib|load_ext|autoreload)\s
-    )""",
-    re.VERBOSE,
-)
-# A cell that starts with %%bash, for example, is not run as Python. After these few, it still is.
-_OTHER_LANGUAGE = re.compile(r"\s*%%(?!(time|capture|prun|writefile|file)\b)")
+# Jupyter's commands, such as %matplotlib, are called magics. These ones are followed by Python.
+_WRAPS_PYTHON = ("time", "capture", "prun", "writefile", "file")
 
 
 class Statement(NamedTuple):
@@ -67,12 +60,25 @@ def absolute_reference(reference: str) -> str:
     return f"{path.resolve()}:{name}"
 
 
+def read_code(path: Path) -> bytes:
+    """A `.py` file's or a notebook's bytes, unless there are too many to be code."""
+    limit = MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_SOURCE_BYTES
+    with reading(path):
+        if path.stat().st_size > limit:
+            raise too_large(path, path.stat().st_size, limit)
+        return path.read_bytes()
+
+
+def too_large(path: Path, size: int, limit: int) -> InputError:
+    return InputError(f"{path.name} has {size / MB:,.1f} MB, over the limit of {limit // MB} MB.")
+
+
 def statements_in(path: Path) -> list[Statement]:
     """The top-level statements. A notebook's cell with a syntax error contributes none."""
     if not is_notebook(path):
         try:
-            return [Statement(node) for node in _parse(path.read_bytes(), path.name)]
-        except (OSError, SyntaxError) as error:
+            return [Statement(node) for node in _parse(read_code(path), path.name)]
+        except SyntaxError as error:
             raise InputError(f"cannot read {path}. {first_line(error)}") from None
     statements = []
     for number, cell in enumerate(code_cells(path), start=1):
@@ -82,11 +88,15 @@ def statements_in(path: Path) -> list[Statement]:
 
 def code_cells(path: Path) -> list[str]:
     """The code of each of a notebook's cells. For a cell of text, that is an empty string."""
+    content = read_code(path)
     try:
-        cells = json.loads(path.read_bytes())["cells"]
-        return ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        cells = json.loads(content)["cells"]
+        code = ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"cannot read {path} as a notebook. {first_line(error)}") from None
+    if sum(map(len, code)) > MAX_SOURCE_BYTES:
+        raise too_large(path, sum(map(len, code)), MAX_SOURCE_BYTES)
+    return code
 
 
 def unreadable_cells(path: Path) -> dict[int, str]:
@@ -102,7 +112,7 @@ def magics_in(path: Path) -> list[str]:
     if not is_notebook(path):
         return []
     lines = "\n".join(code_cells(path)).splitlines()
-    return [line.strip() for line in lines if _MAGIC.match(line)]
+    return [line.strip() for line in lines if re.match(r"([\w., ]+=)?\s*[%!]", line)]
 
 
 def source_of(path: Path) -> str:
@@ -149,43 +159,46 @@ def _parse(source: str | bytes, file_name: str = "<cell>") -> list[ast.stmt]:
 
 
 def _parse_cell(cell: str) -> list[ast.stmt] | None:
-    """A cell's statements without its magics, or None if it has a real syntax error.
-
-    Only a line that Python rejects is taken for a magic, so `% 2` inside brackets stays as it is.
-    """
-    if _OTHER_LANGUAGE.match(cell):
-        return []
-    lines = re.split(r"\r\n|\r|\n", cell)
-    if cell.lstrip("\r\n").startswith((" ", "\t")):  # Jupyter lets a whole cell be indented
-        lines = textwrap.dedent("\n".join(lines)).split("\n")
-    for _ in range(MAX_MAGICS_IN_A_CELL):
+    """A cell's statements without its magics, or None if it has a real syntax error."""
+    try:
+        nodes = _parse(cell)
+    except SyntaxError:
         try:
-            return [node for node in _parse("\n".join(lines)) if not isinstance(node, ast.Pass)]
-        except SyntaxError as error:
-            index = min(error.lineno or 1, len(lines)) - 1
-            if not _remove_magic(lines, index):
-                break
-    return None
+            nodes = [_WithoutMagics().visit(node) for node in _parse(_as_python(cell))]
+        except (SyntaxError, RuntimeError):  # IPython raises the second after 500 magics
+            return None
+    flat = [part for node in nodes for part in (node if isinstance(node, list) else [node])]
+    return [node for node in flat if not isinstance(node, ast.Pass)]
 
 
-def _remove_magic(lines: list[str], index: int) -> bool:
-    """Puts `pass` in place of the magic that covers this line. Returns whether there was one."""
-    while index > 0 and lines[index - 1].endswith("\\"):
-        index -= 1
-    line = lines[index]
-    if not _MAGIC.match(line):
-        return False
-    code = line.lstrip()
-    indent = line.removesuffix(code)
-    if code.startswith("%time "):  # it runs the statement that follows it
-        lines[index] = indent + code.removeprefix("%time ").lstrip()
-        return True
-    lines[index] = indent + "pass"
-    while line.endswith("\\") and index + 1 < len(lines):
-        index += 1
-        line = lines[index]
-        lines[index] = ""
-    return True
+@lru_cache(maxsize=1024)
+def _as_python(cell: str) -> str:
+    """The cell as Jupyter would run it, with each magic turned into a call of `get_ipython`."""
+    from IPython.core.inputtransformer2 import TransformerManager  # it is slow to import
+
+    return TransformerManager().transform_cell(cell)
+
+
+class _WithoutMagics(ast.NodeTransformer):
+    """Replaces each magic with the Python that it wraps, or else with `pass`."""
+
+    def visit_Expr(self, node: ast.Expr | ast.Assign) -> ast.stmt | list[ast.stmt]:
+        match node.value:
+            case ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython"))), arguments):
+                texts = [getattr(argument, "value", "") for argument in arguments]
+            case _:
+                return node
+        wrapped: list[ast.stmt] | None = []
+        if isinstance(node, ast.Expr) and len(texts) > 1 and texts[0] in _WRAPS_PYTHON:
+            wrapped = _parse_cell(texts[-1])
+        if wrapped is None:
+            raise SyntaxError
+        is_cell_magic = len(texts) == 3  # and so its Python begins on the next line
+        for statement in wrapped:
+            ast.increment_lineno(statement, node.lineno - 1 + is_cell_magic)
+        return wrapped or ast.copy_location(ast.Pass(), node)
+
+    visit_Assign = visit_Expr
 
 
 def functions_in(path: Path) -> dict[str, ast.FunctionDef]:
