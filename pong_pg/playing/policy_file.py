@@ -26,7 +26,7 @@ from pong_pg.networks.policy import NETWORKS, Actor, Forward, Policy, Stream
 from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
 from pong_pg.support.errors import InputError, quoted
-from pong_pg.support.tensorfiles import damaged, foreign_format, load_tensors, save_tensors
+from pong_pg.support.tensorfiles import damaged, load_tensors, require_torch_file, save_tensors
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.usercode.objects import reference_to
 from pong_pg.usercode.references import absolute_reference
@@ -88,9 +88,7 @@ def open_policy(
 ) -> SavedPolicy:
     """Opens any policy that a user may name. `network` is their own class, or FILE.py:CLASS."""
     path = policy_file(source)
-    foreign = foreign_format(path)
-    if foreign is not None:
-        raise InputError(f"{path} is not a policy that pong_pg can play: it is {foreign}.")
+    require_torch_file(path)
     if isinstance(network, nn.Module):
         raise InputError(f"network must be the class {type(network).__name__}, not an instance.")
     if callable(network):

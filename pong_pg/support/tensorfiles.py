@@ -5,7 +5,6 @@ load with `weights_only`, which refuses such requests, so a stranger's file is s
 """
 
 import io
-import re
 import warnings
 import zipfile
 from pathlib import Path
@@ -20,25 +19,6 @@ from pong_pg.support.files import check_version, reading, write_whole
 ZIP_START = b"PK"
 # Before it wrote zip archives, torch began each file by pickling this number.
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-# What people mistake for a policy, each with a pattern that matches the start of such a file.
-_FORMATS = {
-    "a web page, so download the raw file instead": rb"(?is)[^\x00\x80]*<(!doctype html|html)",
-    "a Git LFS pointer, so fetch the file itself with `git lfs pull`": rb"version https://git-lfs",
-    "a NumPy array": rb"\x93NUMPY",
-    "an HDF5 file, such as Keras saves": rb"\x89HDF",
-    "a safetensors file": rb'(?s).{8}\{"',
-    "an ONNX model": rb"\x08[\x01-\x20][\x12\x1a\x3a]",
-    "a Python pickle that torch did not save": rb"\x80[\x02-\x05]|\(dp\d|\(lp\d",
-    "a compressed file, so unpack it first": rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!",
-    "a text file": rb"[^\x00-\x08\x0e-\x1f]+\Z",
-}
-# The same for zip archives, each with a pattern that matches the name of a file inside.
-_ARCHIVES = {
-    "an agent saved by Stable-Baselines3": r"_stable_baselines3_version|policy\.pth",
-    "a TorchScript model": r"[^/]*/constants\.pkl",
-    "a Keras model": r"model\.weights\.h5",
-    "an archive of NumPy arrays": r"[^/]*\.npy",
-}
 
 
 def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
@@ -93,39 +73,28 @@ def damaged(path: Path, kind: str) -> InputError:
     return InputError(f"{path} is damaged, or is not a pong_pg {kind}. Copy or make it again.")
 
 
-def foreign_format(path: Path) -> str | None:
-    """Says what a file is, if torch did not save it. It runs and unpacks nothing.
-
-    It returns None for torch's files, and for what may be a damaged one.
-    """
+def require_torch_file(path: Path) -> None:
+    """Refuses a file that torch did not save, and shows what it holds. It unpacks nothing."""
     with reading(path), path.open("rb") as file:
-        start = file.read(1024)
-    if start.startswith(ZIP_START):
-        return _foreign_archive(path)
+        start = file.read(256)
     if LEGACY_MAGIC.to_bytes(10, "little") in start[:32]:
-        return None
-    if not start:
-        return "empty"
-    for description, pattern in _FORMATS.items():
-        if re.match(pattern, start):
-            return description
-    if path.suffix.lower() in (".pt", ".pth", ".policy"):
-        return None
-    return "in a format that pong_pg does not read"
-
-
-def _foreign_archive(path: Path) -> str | None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-    except Exception:  # It is damaged, and reading it will say so.
-        return None
-    for description, pattern in _ARCHIVES.items():
-        if any(re.fullmatch(pattern, name) for name in names):
-            return description
-    if any(re.fullmatch(r"[^/]*/(data\.pkl|version)", name) for name in names):
-        return None
-    return "a zip archive, so unpack it first"
+        return
+    if start.startswith(ZIP_START):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                names = archive.namelist()
+        except Exception:  # It is damaged, and reading it will say so.
+            return
+        if any(name.endswith("/data.pkl") for name in names):
+            return
+        found = f"it is a zip archive of {', '.join(repr(name[:40]) for name in names[:6])}"
+    else:
+        found = f"it begins {repr(start.strip()[:40])[1:]}" if start else "it is empty"
+    raise InputError(
+        f"{path} is not a policy that torch saved: {found}. If it was downloaded, get the file "
+        "itself and not its web page, and unpack any archive. Agents of other libraries, such as "
+        "Stable-Baselines3, cannot be played."
+    )
 
 
 def _unpacked_size(raw: bytes) -> int:

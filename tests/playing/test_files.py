@@ -1,12 +1,10 @@
 import contextlib
-import gzip
 import io
 import pickle
 import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from hypothesis import given, strategies as st
@@ -147,19 +145,14 @@ def torch_saved(file, content):
 @pytest.mark.parametrize("name", ["agent.pt", "agent.policy"])
 def test_an_intact_file_of_another_program_is_named_and_never_called_damaged(name):
     traced = torch.jit.trace(torch.nn.Linear(4, 2), torch.zeros(4))
-    graph = onnx.helper.make_graph([], "empty", [], [])
     foreign = [
-        ("Stable-Baselines3", written(zipped, ["data", "policy.pth"])),
-        ("zip archive", written(zipped, ["run/policy.pt"])),
-        ("NumPy array", written(np.save, np.ones(3))),
-        ("NumPy arrays", written(np.savez, np.ones(3))),
-        ("pickle", pickle.dumps({"W1": np.ones(3)})),
-        ("pickle", pickle.dumps({"W1": np.ones(3)}, protocol=0)),
-        ("ONNX", onnx.helper.make_model(graph).SerializeToString()),
-        ("TorchScript", traced.save_to_buffer()),
-        ("compressed", gzip.compress(b"weights")),
-        ("text file", b'{"weights": [1, 2]}'),
-        ("git lfs pull", b"version https://git-lfs.github.com/spec/v1\n"),
+        ("zip archive of 'data', 'policy.pth'", written(zipped, ["data", "policy.pth"])),
+        ("NUMPY", written(np.save, np.ones(3))),
+        ("arr_0.npy", written(np.savez, np.ones(3))),
+        ("not a policy that torch saved", pickle.dumps({"W1": np.ones(3)})),
+        ("begins '<!DOCTYPE html>", b"\n\n<!DOCTYPE html>\x1b[2J"),
+        ("git-lfs", b"version https://git-lfs.github.com/spec/v1\n"),
+        ("no Pong policy|no network", traced.save_to_buffer()),
         ("empty", b""),
         ("no Pong policy", written(torch_saved, {"mask": torch.ones(2, dtype=torch.bool)})),
         ("not a pong_pg policy", written(torch_saved, {"format_version": 3})),
@@ -169,6 +162,7 @@ def test_an_intact_file_of_another_program_is_named_and_never_called_damaged(nam
         with pytest.raises(pong_pg.InputError, match=said) as refusal:
             pong_pg.load(name)
         assert "damaged" not in str(refusal.value)
+        assert str(refusal.value).isprintable()
     for content in (SHIPPED_POLICY.read_bytes()[:5000], b"PK"):
         Path(name).write_bytes(content)
         with pytest.raises(pong_pg.InputError, match="damaged"):
