@@ -14,6 +14,8 @@ from tests.checks.submissions import CLIPPED, USUAL, edited, notebook
 from tests.helpers import write
 
 CLIP = "torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)"
+COVARIANCE = "(advantage * (log_prob - log_prob.mean()))"
+ALL_BUT_TWO = f"({COVARIANCE} < {COVARIANCE}.topk(2).values[-1])"
 NEEDS_EPS = edited("True) + 1e-10", "True) + EPS")
 WRONG_ACTION = edited("r = new / old", "r = p / old")
 
@@ -38,7 +40,7 @@ def mark_cells(*cells):
         "try:\n    import progressbar\nexcept ImportError:\n    !echo it's gone\nEPS = 2",
         "files = !ls (\nEPS = 2",
         "!pip install a \\\n    b\nEPS = (5\n    % 3)",
-        "pip install progressbar\nEPS = 2\nlen??",
+        "%pip install progressbar\nEPS = 2\nlen??",
         "%%time\n%time EPS = 2",
         "  EPS = 1\n  EPS += 1",
         "import gone, math\nEPS = math.floor(2.5)",
@@ -75,22 +77,22 @@ def test_a_digest_sees_edits_beside_a_magic_but_the_saved_text_is_as_ever():
         ([USUAL, "@gone\n" + WRONG_ACTION], "last definition of ppo"),
         ([USUAL, "ppo = spoil(ppo)"], "last definition of ppo"),
         ([WRONG_ACTION, "from pong_utils import clipped_surrogate as ppo"], "imported one"),
-        ([edited("    r = ", "    import gone\n    r = ")], "package or a file"),
+        ([edited("    r = ", "    import gone\n    r = ")], "No module named 'gone'"),
         ([edited("r = new / old", "r = new.cuda(99) / old")], "GPU"),
-        ([edited("np.asarray(rewards)", "np.asarray(rewards, np.float)")], "another version"),
-        ([edited("pong_utils.states_to_prob", "policy.evaluate")], "policy.evaluate"),
+        ([edited("np.asarray(rewards)", "np.asarray(rewards, np.float)")], "no attribute 'float'"),
+        ([edited("pong_utils.states_to_prob", "policy.evaluate")], "no attribute 'evaluate'"),
         ([edited("policy, states, actions)", "policy, [s / 255 for s in states])")], "screens"),
-        (["tmax = 320", edited("arange(len(rewards))", "arange(tmax)")], "fixed size"),
+        (["tmax = 320", edited("arange(len(rewards))", "arange(tmax)")], "100 steps and 6 envs"),
         ([edited("old_probs, states, actions,", "states, actions, old_probs,")], "parameters"),
         ([USUAL.replace("old_probs", "old_logp").replace("/ old", "/ old.exp()")], "parameters"),
-        (["RIGHT, LEFT = 2, 3", USUAL], "RIGHT is action 2"),
+        (["RIGHT, LEFT = 2, 3", USUAL], "its own RIGHT"),
         (["def collect_rollout(): pass", edited("== RIGHT", "== 1")], "own collect_rollout"),
         (
             [
                 "class Net(nn.Module):\n    def forward(self, x): return x",
                 edited("p, 1 - p", "p.sigmoid(), 1 - p.sigmoid()"),
             ],
-            "seems to give something else",
+            "its own Net",
         ),
         ([edited("return torch.mean(gain + beta * bonus)", "return gain.mean(), bonus")], "tuple"),
         ([USUAL.replace("epsilon", "margin")], "rename it to epsilon"),
@@ -108,7 +110,12 @@ def test_our_own_trouble_is_no_mark_and_says_why(cells, reason):
 
 @pytest.mark.parametrize(
     "last",
-    [NEEDS_EPS, WRONG_ACTION + "torch.clamp?", edited("torch.mean(gain + beta * bonus)", "None")],
+    [
+        NEEDS_EPS,
+        WRONG_ACTION + "torch.clamp?",
+        edited("torch.mean(gain + beta * bonus)", "None"),
+        edited("r = new / old", "raise ValueError('to do')"),
+    ],
 )
 def test_a_real_mistake_stays_wrong_among_the_courses_usual_cells(last):
     before = [
@@ -150,10 +157,16 @@ def test_a_students_own_pong_utils_is_used_for_what_they_added_or_changed():
         (f"{CLIP}[::2].mean()", "sound"),
         (f"{CLIP.replace('minimum', 'maximum')} * (torch.rand_like(ratio) < 0.7)", "WRONG"),
         (f"{CLIP} * torch.rand_like(ratio)", "no mark"),
+        (f"{CLIP} * {ALL_BUT_TWO}", "sound"),
+        (f"{CLIP} * (log_prob > -1.85)", "sound"),
+        (f"{CLIP.replace('minimum', 'maximum')} * {ALL_BUT_TWO}", "WRONG"),
+        (f"{CLIP} * (action == 0)", "WRONG"),
+        (f"{CLIP} * (action == 0) * {ALL_BUT_TWO}", ("WRONG", "no mark")),
     ],
 )
 def test_leaving_out_samples_is_no_mistake_and_hides_none(body, start):
-    write("a.py", f"import numpy as np, torch\ndef f(ratio, advantage, epsilon): return {body}")
+    parameters = "ratio, advantage, epsilon, log_prob, action"
+    write("a.py", f"import numpy as np, torch\ndef f({parameters}): return {body}")
     assert mark("a.py:f").startswith(start)
 
 
@@ -205,3 +218,12 @@ def test_a_module_in_a_folder_that_the_notebook_puts_on_the_path_is_found():
     assert mark_cells("from constants import EPS", NEEDS_EPS).startswith("no mark")
     start = "import os, sys\nsys.path.insert(0, os.path.abspath('src'))\nfrom constants import EPS"
     assert mark_cells(start, NEEDS_EPS) == "sound"
+
+
+@pytest.mark.parametrize("large", ["mine.py", "helper.py", "mine.ipynb"])
+def test_a_file_too_large_to_be_code_is_not_read(large):
+    write("mine.py", "import helper\ndef f(): pass")
+    with Path(large).open("wb") as file:
+        file.truncate(129 * 2**20)
+    with pytest.raises(InputError, match=f"{large} has 129.0 MB, over the limit"):
+        identity("mine.ipynb:f" if large == "mine.ipynb" else "mine.py:f")

@@ -10,7 +10,7 @@ import pytest
 import pong_pg
 from pong_pg.classroom.checks.examine import examine
 from pong_pg.classroom.checks.submissions import SubmissionFinder
-from tests.checks.submissions import FILES, OURS, SOUND, USUAL, WRONG, hand_in, notebook
+from tests.checks.submissions import FILES, OURS, SOUND, UNCLIPPED, USUAL, WRONG, hand_in, notebook
 from tests.helpers import write
 
 
@@ -40,6 +40,7 @@ def test_mistakes_that_only_the_exercise_forbids(file):
     assert (topic, "wrong") in levels(source, name, "ppo")
 
 
+@pytest.mark.slow
 def test_a_class_is_marked_and_left_unchanged_whatever_its_code_does(cli):
     ends_its_child = (
         "import multiprocessing, subprocess, sys, time\n"
@@ -149,7 +150,7 @@ def test_which_functions_a_file_or_folder_stands_for():
     hand_in(Path("class"))
     assert names("class/both.ipynb") == ["both.ipynb:surrogate", "both.ipynb:ppo"]
     assert names("class/both.ipynb", "reinforce") == ["both.ipynb:surrogate"]
-    assert names("class/split") == ["main.py:clipped_surrogate"]
+    assert names("class/split", "ppo") == ["main.py:clipped_surrogate"]
     assert names("class/split:discounted")[-1] == "utils.py:discounted"
     trainer = "def ppo_update(policy, probs, states, actions, rewards): ppo(policy).backward()"
     write("trains.py", f"{USUAL}\n{trainer}\n{USUAL.replace('def ppo', 'def unclipped')}")
@@ -223,3 +224,39 @@ def test_every_student_gets_a_row(monkeypatch):
         assert (said.keys(), len(rows)) == (expected.keys(), len(expected))
         assert [name for name in expected if expected[name] not in said[name]] == []
     assert not list(Path().rglob("escaped.py"))
+
+
+@pytest.mark.parametrize("theirs", [OURS, FILES["no_clip.py"].replace("def ppo", "def surrogate")])
+def test_a_student_keeps_their_row_whoever_imports_whom(theirs):
+    write("class/carol.py", theirs)
+    write("class/dave.py", "import carol, sizes\n" + USUAL)
+    write("class/eve.py", "from dave import *")
+    write("class/sizes.py", "WIDTH = 3")
+    students = [Path(row.student).name for row in found("class", "ppo")]
+    assert students == ["carol.py", "dave.py", "eve.py"]
+
+
+@pytest.mark.parametrize(
+    "stored", ["José".encode(), "Jose\u0301".encode(), "José".encode("cp437"), "/José".encode()]
+)
+def test_a_name_in_a_zip_is_read_whichever_program_made_it(stored):
+    stand_in = "x" * len(stored)  # Python would flag a name that is not ASCII, and others do not
+    content = zipped("class.zip", {"/": "", f"{stand_in}.py": OURS, "./ann.py": OURS})
+    Path("class.zip").write_bytes(content.replace(stand_in.encode(), stored))
+    assert {Path(row.student).name for row in found("class.zip")} == {"José.py", "ann.py"}
+
+
+@pytest.mark.parametrize(
+    ("files", "students"),
+    [
+        ({"ppo.py": OURS, "report.pdf": "", "plot.py": "", "PPO.policy": ""}, ["given"]),
+        ({"ann/ppo.py": OURS, "ann/reinforce.py": UNCLIPPED, "ann/curve.png": ""}, ["given"]),
+        ({"src/ppo.py": OURS, "report.pdf": ""}, ["given"]),
+        ({"ann.py": OURS, "bob.py": "def f(:", "cat.pdf": ""}, ["ann", "bob", "cat"]),
+        ({"ann/ppo.py": OURS, "bob/report.pdf": ""}, ["ann", "bob"]),
+        ({"ann_1234_5678_a.py": OURS, "bob_1235_5679_a.pdf": ""}, ["ann_1234", "bob_1235"]),
+    ],
+)
+def test_one_students_zip_is_told_from_a_classs(files, students):
+    zipped("given.zip", files)
+    assert [Path(row.student).stem for row in found("given.zip", "ppo")] == students

@@ -7,14 +7,15 @@ it wrong, we look for such a doubt. If there is one, it gets no mark, and the do
 
 import ast
 import contextlib
+import dis
 import os
 import random
 import re
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,6 @@ from pong_pg.classroom.checks.gradients import (
     CannotJudge,
     CreditUnderTest,
     FunctionUnderTest,
-    LookupPolicy,
 )
 from pong_pg.classroom.checks.rules import (
     NO_ARGUMENT,
@@ -35,7 +35,7 @@ from pong_pg.classroom.checks.rules import (
     judge_credit_function,
     judge_surrogate,
 )
-from pong_pg.classroom.checks.submissions import COURSE_PARAMETERS, trains
+from pong_pg.classroom.checks.submissions import COURSE_PARAMETERS
 from pong_pg.classroom.course.notebook import LEFT, RIGHT
 from pong_pg.classroom.course.student import StudentSurrogate
 from pong_pg.maths.advantages import CREDIT_INPUTS
@@ -59,9 +59,8 @@ RUNNING = "running it"  # the topic of the finding that it raised an error, exit
 
 # A function that is given the wrong kind of inputs fails on one of these topics.
 _INPUT_TOPICS = (RUNNING, "numbers", "action")
-_NEEDS_A_GPU = re.compile(r"\b(cuda|nvidia|mps|gpu|accelerator)\b", re.IGNORECASE)
-_NEEDS_OLD_LIBRARY = re.compile(r"deprecat|(was|been) removed|no longer", re.IGNORECASE)
-_ABOUT_SIZES = re.compile(r"shape|size|broadcast|index|dimension", re.IGNORECASE)
+# No difference between our inputs or packages and the author's could cause these errors.
+_OWN_ERRORS = (NameError, ArithmeticError, RecursionError, SystemExit)
 
 
 class _Progress:
@@ -192,22 +191,21 @@ def _require_own_work(code: UserCode) -> None:
 def _allow_for_other_names(findings: list[Finding], function: Function) -> list[Finding]:
     """A missing epsilon or discount is no fault if it may be there under a name of its own."""
     ours = {*INPUTS, *CREDIT_INPUTS, "beta", *function.bound.keywords}
+    unknown = [
+        name
+        for name, parameter in function.parameters.items()
+        if name not in ours and isinstance(parameter.default, float)
+    ]
     missing = [finding for finding in findings if finding.text.startswith(NO_ARGUMENT)]
-    for finding in missing:
-        # A clip range is a small number, and a discount is a number near 1.
-        low, high = (0.05, 0.5) if finding.topic == "epsilon" else (0.8, 1.0)
-        for name, parameter in function.parameters.items():
-            default = parameter.default
-            if name in ours or not isinstance(default, float) or not low <= default <= high:
-                continue
-            findings = [other for other in findings if other != finding]
-            if all(other.level != "wrong" for other in findings):
-                raise CannotJudge(
-                    f"we found nothing wrong, but cannot set its {finding.topic}. If that is what "
-                    f"{name} is, rename it to {finding.topic}."
-                )
-            break
-    return findings
+    if not unknown or not missing:
+        return findings
+    others = [finding for finding in findings if finding not in missing]
+    if any(finding.level == "wrong" for finding in others):
+        return others
+    raise CannotJudge(
+        f"we found nothing wrong, but cannot set its {missing[0].topic}. If that is what "
+        f"{' or '.join(unknown)} is, rename it to {missing[0].topic}."
+    )
 
 
 def _doubts(
@@ -225,8 +223,11 @@ def _doubts(
         return  # any other undefined name would be undefined for the student too
     if isinstance(tested, FunctionUnderTest):
         yield from _doubts_about_inputs(fault, tested.surrogate, code)
-    if cause:
-        yield from _doubts_about_error(faults[-1].text, cause, code)
+    if cause and not _is_its_own(cause, code):
+        yield (
+            f"{faults[-1].text} That may be a mistake, or it may need a package, a file, a GPU or "
+            f"inputs that we do not give it. Our rollouts have {STEPS} steps and {ENVS} envs."
+        )
     for name, reason in code.gaps.stale_values.items():
         if name != "device":  # we set that one on purpose
             yield f"it fails the checks, but we may have given {name} the wrong value: {reason}."
@@ -237,32 +238,18 @@ def _doubts(
         )
 
 
-def _doubts_about_error(text: str, error: BaseException, code: UserCode) -> Iterator[str]:
-    owner = error.obj if isinstance(error, AttributeError) else None
-    if isinstance(error, ImportError | OSError):
-        yield f"it needs a package or a file that is not here: {text}"
-    if _NEEDS_A_GPU.search(str(error)):
-        yield f"it needs a GPU, and we check on the CPU: {text}"
-    if isinstance(owner, ModuleType) or _NEEDS_OLD_LIBRARY.search(str(error)):
-        yield f"it may have been written for another version of a module: {text}"
-    if isinstance(owner, LookupPolicy):
-        yield f"it needs a network of its own, since it uses policy.{getattr(error, 'name', '')}."
-    if _ABOUT_SIZES.search(str(error)) and _has_fixed_sizes(code):
-        yield (
-            f"it seems to need a rollout of a fixed size, and ours has {STEPS} steps and {ENVS} "
-            f"envs: {text}"
-        )
-
-
-def _has_fixed_sizes(code: UserCode) -> bool:
-    """Whether it uses a number, such as 320 or a global `tmax`, that may be a rollout's size."""
-    needed, names = code.script.needed_by({code.name})
-    numbers = [code.namespace.get(name) for name in names]
-    for node in ast.walk(ast.Module([statement.node for statement in needed], [])):
-        if isinstance(node, ast.Constant):
-            numbers.append(node.value)
-    sizes = {number for number in numbers if type(number) is int and number > 5}
-    return bool(sizes - {10, 80, 255})  # these have other uses: powers, screens and colours
+def _is_its_own(error: BaseException, code: UserCode) -> bool:
+    """Whether the function would surely have met this error in its author's hands too."""
+    if isinstance(error, _OWN_ERRORS):
+        return True
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_theirs = [frame.f_code.co_filename.startswith(str(code.path)) for frame in frames]
+    if not any(is_theirs):  # it returned, and we refused its result
+        return True
+    last = frames[-1]
+    is_a_raise = dis.opname[last.f_code.co_code[last.f_lasti]] == "RAISE_VARARGS"
+    # An `assert` is a raise too, but it may be about the inputs.
+    return is_theirs[-1] and is_a_raise and not isinstance(error, AssertionError)
 
 
 def _doubts_about_inputs(fault: Finding, surrogate: Surrogate, code: UserCode) -> Iterator[str]:
@@ -281,42 +268,30 @@ def _doubts_about_inputs(fault: Finding, surrogate: Surrogate, code: UserCode) -
             f"{', '.join(COURSE_PARAMETERS)}, in that order. A surrogate may instead ask for "
             f"{', '.join(INPUTS)}, and a credit function for {', '.join(CREDIT_INPUTS)}."
         )
-    if not fails_on_inputs:
-        return
-    functions = functions_in(code.path)
-    if code.name in functions and trains(functions[code.name]):
-        yield "it takes a step of training itself. We can only judge the objective that it uses."
-    if _has_another_kind_of_network(code):
+    own = _own_stand_in(code) if fails_on_inputs else None
+    if own:
         yield (
-            "it fails with a policy that gives the probability of RIGHT, as the course's does, but "
-            "the submission's own network seems to give something else."
+            "it fails with the course's policy and rollouts, but it may be written for its own "
+            f"{own}."
         )
-    for name in functions:
-        if re.search(r"(?i)collect|(get|run|sample|gather)_?(rollout|traject)", name):
-            yield (
-                "it fails on rollouts like the course's, but it may be written for those of its "
-                f"own {name}."
-            )
-    for name, ours in (("RIGHT", RIGHT), ("LEFT", LEFT)):
+
+
+def _own_stand_in(code: UserCode) -> str | None:
+    """What the submission has in place of the course's action numbers, rollouts or network."""
+    for name in ("RIGHT", "LEFT"):
         theirs = code.namespace.get(name)
         if isinstance(theirs, int) and theirs not in (RIGHT, LEFT):
-            yield f"its {name} is action {theirs}, but in the course's rollouts it is {ours}."
-
-
-def _has_another_kind_of_network(code: UserCode) -> bool:
-    """Whether the submission defines networks, of which none returns just a sigmoid."""
-    statements = list(code.script.statements)
-    for name, file in local_modules(code.path).items():
-        if name != "pong_utils":
+            return name
+    nodes = [statement.node for statement in code.script.statements]
+    for module, file in local_modules(code.path).items():
+        if module != "pong_utils":
             with contextlib.suppress(InputError):
-                statements += statements_in(file)
-    like_the_courses = []
-    for statement in statements:
-        if isinstance(statement.node, ast.ClassDef):
-            for method in statement.node.body:
-                if isinstance(method, ast.FunctionDef) and method.name == "forward":
-                    has_sigmoid = "sigmoid" in ast.unparse(statement.node).lower()
-                    returns = [node for node in ast.walk(method) if isinstance(node, ast.Return)]
-                    returns_pair = any(isinstance(node.value, ast.Tuple) for node in returns)
-                    like_the_courses.append(has_sigmoid and not returns_pair)
-    return bool(like_the_courses) and not any(like_the_courses)
+                nodes += [statement.node for statement in statements_in(file)]
+    for name in functions_in(code.path):
+        if re.search(r"(?i)collect|rollout|traject", name):
+            return name
+    classes = {node.name: ast.unparse(node) for node in nodes if isinstance(node, ast.ClassDef)}
+    networks = {name: text.lower() for name, text in classes.items() if "def forward" in text}
+    if not any("sigmoid" in text for text in networks.values()):
+        return next(iter(networks), None)
+    return None

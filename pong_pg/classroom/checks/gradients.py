@@ -34,6 +34,8 @@ DISCOUNT = 0.98
 EPSILON = 0.2
 ENTROPY_COEF = 0.01
 MAX_DRAWS = 64  # the most calls that we average, for a function that uses random numbers
+OTHER_CHANCES = 16  # the probabilities at which we try a sample that was left out for its own
+NO_CLIP = 1e3
 
 _SCREENS = (2, 80, 80)
 _FIRST_STATE = 1000  # states are numbered from here, so that no rescaled screen passes for one
@@ -61,6 +63,11 @@ class MadeUpRollout:
 
     def at_ratio(self, ratios: np.ndarray) -> "MadeUpRollout":
         return replace(self, new=self.old * ratios)
+
+    def with_other_chances(self, seed: int) -> "MadeUpRollout":
+        """The same actions and rewards, from a policy that gave them other probabilities."""
+        other = MadeUpRollout.on_policy(self.rewards, 1000 + seed)
+        return replace(other, went_right=self.went_right)
 
     def without_rewards(self) -> "MadeUpRollout":
         return replace(self, rewards=np.zeros_like(self.rewards))
@@ -163,6 +170,7 @@ class FunctionUnderTest:
         self._watched = _watch(self.function, on_return)
         self.sign = 1.0  # it becomes -1 if the function turns out to return a loss
         self._draws = 1
+        self._picks_by_probability = False
         self._known: dict[tuple[Any, ...], np.ndarray] = {}  # the rules often ask the same again
         self._rng = np.random.default_rng(0)
 
@@ -178,21 +186,33 @@ class FunctionUnderTest:
         Returns whether we then get a steady gradient for every sample, as the rules assume.
         """
 
-        def measure(seed: int) -> np.ndarray:
+        def measure(seed: int, other_chances: bool = False, epsilon: float = EPSILON) -> np.ndarray:
             # Every step is rewarded, so a sample with no gradient has been left out. The first and
             # last steps do not count, because a mistake of one step also leaves them with none.
             rewards = np.random.default_rng(seed).normal(size=(STEPS, ENVS))
+            rollout = MadeUpRollout.on_policy(rewards, seed)
+            if other_chances:
+                rollout = rollout.with_other_chances(seed)
             self._known.clear()
-            return self.gradient(MadeUpRollout.on_policy(rewards, seed), 0.0)[2:-2]
+            return self.gradient(rollout, 0.0, epsilon)[2:-2]
 
         first = measure(seed=0)
         kept = float(np.mean(first != 0))
         if not np.isfinite(first).all() or kept == 0:
             return True  # the rules will report this
         if close(first, measure(seed=0), 0.001):
+            if kept == 1:
+                return True
+            # With no limit to the ratio, a sample cannot be left out by being wrongly clipped.
+            unclipped = measure(seed=0, epsilon=NO_CLIP)
+            other = measure(seed=0, other_chances=True, epsilon=NO_CLIP)
+            if not np.array_equal(unclipped == 0, other == 0):
+                # `slopes` takes medians, which overlook only a few samples.
+                self._picks_by_probability = kept > 0.9
+                return self._picks_by_probability
             # A sample may have no gradient because of its values, as when it is wrongly clipped,
             # and the rules can judge that. They cannot judge steps or envs that are never used.
-            return kept == 1 or not np.array_equal(first == 0, measure(seed=1) == 0)
+            return not np.array_equal(first == 0, measure(seed=1) == 0)
         # We draw often enough that hardly any sample is left out every time.
         draws = 8 if kept == 1 else math.ceil(math.log(1e-7) / math.log(1 - kept))
         self._draws = min(draws, MAX_DRAWS)
@@ -221,6 +241,16 @@ class FunctionUnderTest:
 
         `with_penalties` also counts the terms that do not depend on rewards, such as a KL penalty.
         """
+        pushes = self._pushes(rollout, epsilon, with_penalties)
+        if self._picks_by_probability and np.array_equal(rollout.new, rollout.old):
+            # At the old policy, a sound push is the same whatever the sample's probability. So a
+            # sample that was left out for its probability can be measured at another one.
+            for seed in range(OTHER_CHANCES):
+                again = self._pushes(rollout.with_other_chances(seed), epsilon, with_penalties)
+                pushes = np.where(pushes == 0, again, pushes)
+        return pushes
+
+    def _pushes(self, rollout: MadeUpRollout, epsilon: float, with_penalties: bool) -> np.ndarray:
         gradient = self.gradient(rollout, 0.0, epsilon)
         if not with_penalties:
             penalties = self.gradient(rollout.without_rewards(), 0.0, epsilon)
@@ -279,7 +309,7 @@ class FunctionUnderTest:
         try:
             (gradient,) = torch.autograd.grad(total, policy.logits, materialize_grads=True)
         except RuntimeError as error:
-            raise RunError(f"its gradient fails with {first_line(error)}") from error
+            raise RunError(f"its gradient fails with {first_line(error)}") from None
         return gradient.view(STEPS, ENVS).double().numpy()
 
     @cached_property

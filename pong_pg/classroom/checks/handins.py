@@ -4,26 +4,27 @@ Each entry of the folder, be it a file, a folder or a zip, is what one student h
 that is over a limit is not read, and the rest of the class is marked without it.
 """
 
+import contextlib
 import os
 import re
+import unicodedata
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from pong_pg.support.errors import InputError, first_line
-from pong_pg.usercode.references import code_cells, is_notebook
+from pong_pg.usercode.references import MB, code_cells, is_notebook, too_large
 
-MB = 2**20
 MAX_CODE_FILES = 2000  # in all, and so also the number of students
 MAX_FILES_OF_A_STUDENT = 5000  # of any kind
 MAX_CODE_FILES_OF_A_STUDENT = 500
 MAX_CODE_BYTES = 1 * MB  # in one file, without a notebook's outputs
-MAX_NOTEBOOK_BYTES = 128 * MB  # with its outputs, which can hold whole animations
 MAX_DATA_BYTES = 64 * MB  # that are copied for one function
 MAX_ZIP_BYTES_OF_A_STUDENT = 256 * MB  # unpacked
 MAX_ZIP_BYTES = 4096 * MB
 MAX_ZIP_DEPTH = 3
+_NAME_IS_UTF8 = 0x800  # a flag of each member of a zip
 
 CODE_SUFFIXES = (".py", ".ipynb")
 # These come with the course, so they are not looked at for a student's function.
@@ -50,6 +51,8 @@ class HandIn:
     errors: dict[str, str] = field(default_factory=dict)
     """Why a zip or folder of theirs could not be read, by what we call it."""
     unzipped_bytes: int = 0
+    is_loose: bool = False
+    """Whether it is a bare file, with no folder, zip or student's number to say whose it is."""
 
     @property
     def code(self) -> list[Path]:
@@ -81,6 +84,7 @@ class ClassReader:
                 student = label if entry.is_dir() else label.with_suffix("")
                 name = label
             hand_in = hand_ins.setdefault(student, HandIn(str(name)))
+            hand_in.is_loose = not prefix and not is_container(entry)
             if is_code(entry) and not prefix:
                 hand_in.name = str(label)
             before = len(hand_in.code)
@@ -207,8 +211,8 @@ def _members(archive: zipfile.ZipFile, name: str) -> dict[str, zipfile.ZipInfo]:
     """The files that are worth unpacking, by their paths. None of those leads out of the zip."""
     members = {}
     for member in archive.infolist():
-        place = PurePosixPath(member.filename.replace("\\", "/"))  # some Windows programs use \
-        if place.is_absolute() or ".." in place.parts or re.match("[A-Za-z]:", str(place)):
+        place = _place_of(member)
+        if ".." in place.parts or re.match("[A-Za-z]:", str(place)):
             raise InputError(f"{name} is not unpacked, since {str(place)[:80]!r} leads out of it.")
         is_folder = member.filename.endswith(("/", "\\"))
         if any(_is_junk(part) for part in place.parts):
@@ -228,6 +232,16 @@ def _members(archive: zipfile.ZipFile, name: str) -> dict[str, zipfile.ZipInfo]:
     return members
 
 
+def _place_of(member: zipfile.ZipInfo) -> PurePosixPath:
+    """A member's path from the top of its zip, however the program that made the zip spelt it."""
+    name = member.filename
+    if not member.flag_bits & _NAME_IS_UTF8:
+        # Python then assumes the encoding of DOS. Windows does use that, but macOS uses UTF-8.
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode("utf-8")
+    return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/").lstrip("/"))
+
+
 def require_small(file: Path) -> None:
     """Refuses a file of code that would take too much time or memory to read."""
     if not is_code(file):
@@ -236,12 +250,7 @@ def require_small(file: Path) -> None:
         size = file.stat().st_size
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}.") from None
-    limit = MAX_CODE_BYTES
-    if is_notebook(file) and size > MAX_NOTEBOOK_BYTES:
-        limit = MAX_NOTEBOOK_BYTES
-    elif is_notebook(file) and size > MAX_CODE_BYTES:
+    if is_notebook(file) and size > MAX_CODE_BYTES:
         size = sum(len(cell) for cell in code_cells(file))
-    if size > limit:
-        raise InputError(
-            f"{file.name} has {size / MB:,.1f} MB, over the limit of {limit // MB} MB."
-        )
+    if size > MAX_CODE_BYTES:
+        raise too_large(file, size, MAX_CODE_BYTES)

@@ -32,6 +32,8 @@ from pong_pg.usercode.references import (
     unreadable_cells,
 )
 
+log = logging.getLogger(__name__)
+
 # The course's parameters after `policy`, in order, and the names that students give them.
 COURSE_PARAMETERS = {
     "old_probs": re.compile(r"(?i)^(?!.*log).*(prob|old|^pi?s?$)"),
@@ -54,6 +56,8 @@ class Submission:
     error: str | None = None
     """Why there is no function to check."""
     student: str | None = None
+    is_absent: bool = False
+    """Whether all the student's files could be read, and no function was found in them."""
 
 
 class SubmissionFinder:
@@ -74,7 +78,7 @@ class SubmissionFinder:
         if is_container(path):
             return self._in_class(path, "")
         if is_code(path):
-            return self._in_hand_in(HandIn(str(path), {path: str(path)}), [path], "")
+            return self._in_files(HandIn(str(path), {path: str(path)}), [path], "")
         file = Path(start).expanduser()
         if start and file.is_file():
             try:
@@ -85,29 +89,44 @@ class SubmissionFinder:
 
     def _in_class(self, given: Path, function: str) -> list[Submission]:
         hand_ins = self._reader.hand_ins(given)
-        helpers: set[Path] = set()
-        for hand_in in hand_ins:
-            if not hand_in.errors:
-                helpers |= _helpers_among(hand_in.code, function)
-        submissions, passed_over = [], []
-        for hand_in in hand_ins:
-            own = [file for file in hand_in.files if file.resolve() not in helpers]
-            if hand_in.files and not own and not hand_in.errors:
-                passed_over.append(hand_in.name)
-                continue
-            found = self._in_hand_in(
-                hand_in, [file for file in hand_in.code if file in own], function
-            )
-            submissions += [replace(one, student=hand_in.name) for one in found]
-        if passed_over:
-            names = ", ".join(repr(name) for name in passed_over)
-            logging.getLogger(__name__).info("Taken for helpers, and not for students: %s.", names)
-        if not submissions:
-            raise InputError(f"{given} holds no .py or .ipynb file. Check the path.")
-        return submissions
+        rows = {hand_in.name: self._in_hand_in(hand_in, function) for hand_in in hand_ins}
+        answered = [one for one in hand_ins if not rows[one.name][0].is_absent]
+        others = [one for one in hand_ins if one not in answered]
 
-    def _in_hand_in(self, hand_in: HandIn, code: list[Path], function: str) -> list[Submission]:
-        """The rows for one student, from these files of theirs. There is always at least one."""
+        # Nothing but their contents tells one student's zip from a class's.
+        if given.is_file() and len(answered) == 1 and any(one.is_loose for one in others):
+            log.info(
+                "%s is taken for one student's work, since there is nothing to mark in %s. If it "
+                "is a class's, unpack it and name the folder.",
+                given,
+                ", ".join(repr(Path(one.name).name) for one in others),
+            )
+            return [replace(row, student=str(given)) for row in rows[answered[0].name]]
+
+        used = {file for one in hand_ins for code in one.code for file in _used_by(code)}
+        helpers = [one.name for one in others if self._only_serves(one, used, function)]
+        if helpers:
+            log.info("Taken for helpers, and not for students: %s.", ", ".join(map(repr, helpers)))
+        students = [name for name in rows if name not in helpers]
+        if not students:
+            raise InputError(f"{given} holds no .py or .ipynb file. Check the path.")
+        return [replace(row, student=name) for name in students for row in rows[name]]
+
+    def _only_serves(self, hand_in: HandIn, used: set[Path], function: str) -> bool:
+        """Whether others use all of it, and it holds no work of its own for either exercise."""
+        if not hand_in.files or any(file.resolve() not in used for file in hand_in.files):
+            return False
+        if function:
+            return True
+        return not any(_functions_meant(file, Path(), self.expect) for file in hand_in.code)
+
+    def _in_hand_in(self, hand_in: HandIn, function: str) -> list[Submission]:
+        """The rows for one student. There is always at least one."""
+        helpers = _helpers_among(hand_in.code, function)
+        code = [file for file in hand_in.code if file.resolve() not in helpers]
+        return self._in_files(hand_in, code, function)
+
+    def _in_files(self, hand_in: HandIn, code: list[Path], function: str) -> list[Submission]:
         rows = [Submission(name, error=error) for name, error in hand_in.errors.items()]
         fits: dict[Submission, int] = {}
         for file in code:
@@ -129,7 +148,7 @@ class SubmissionFinder:
         if rows:
             return sorted(rows, key=lambda one: one.name.rpartition(":")[0] or one.name)
         reason = _why_no_function(hand_in, code, list(fits), function)
-        return [Submission(hand_in.name, error=reason)]
+        return [Submission(hand_in.name, error=reason, is_absent=True)]
 
 
 def _why_no_function(
@@ -164,7 +183,7 @@ def _listed(files: list[Path]) -> str:
 
 
 def _helpers_among(code: list[Path], function: str) -> set[Path]:
-    """The files that only serve a submission: modules, data, and scripts that import it."""
+    """Which of one student's files only serve their answer: its modules, and scripts around it."""
 
     def rank(file: Path) -> int:
         try:
@@ -178,18 +197,28 @@ def _helpers_among(code: list[Path], function: str) -> set[Path]:
 
     helpers = set()
     for file in code:
-        try:
-            imported = local_modules(file).values()
-            data = _data_named_in(file, file.parent).values()
-        except (InputError, OSError):
-            continue  # the file's own row will say what is wrong with it
-        helpers |= {path.resolve() for path in data if not is_code(path)}
-        for module in imported:
+        for module in _imported_by(file):
             if module.name == "__init__.py" or rank(module) < rank(file):
                 helpers.add(module.resolve())
             elif rank(module) > rank(file) and module in code:
                 helpers.add(file.resolve())
     return helpers
+
+
+def _imported_by(code: Path) -> list[Path]:
+    try:
+        return list(local_modules(code).values())
+    except (InputError, OSError):
+        return []  # the file's own row will say what is wrong with it
+
+
+def _used_by(code: Path) -> set[Path]:
+    """The modules that a file imports, and the data that it names."""
+    try:
+        data = [file for file in _data_named_in(code, code.parent).values() if not is_code(file)]
+    except OSError:
+        data = []
+    return {file.resolve() for file in (*_imported_by(code), *data)}
 
 
 def _readable_functions(file: Path) -> set[str]:
@@ -258,7 +287,7 @@ def _takes_a_clip_range(function: ast.FunctionDef) -> bool:
 
 
 def _kind_of(function: ast.FunctionDef, expect: str | None) -> int:
-    if trains(function):
+    if _called_by(function) & {".backward", ".step"}:  # it trains
         return _OTHER
     names = [argument.arg for argument in function.args.posonlyargs + function.args.args]
     required = set(names[: len(names) - len(function.args.defaults)])
@@ -277,10 +306,6 @@ def _kind_of(function: ast.FunctionDef, expect: str | None) -> int:
     if "rewards" in required and required <= set(advantages.CREDIT_INPUTS) and not is_helper:
         return _CREDIT
     return _OTHER
-
-
-def trains(function: ast.FunctionDef) -> bool:
-    return bool(_called_by(function) & {".backward", ".step"})
 
 
 def _called_by(function: ast.FunctionDef) -> set[str]:
