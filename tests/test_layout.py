@@ -1,4 +1,5 @@
 import ast
+import functools
 import graphlib
 import re
 import subprocess
@@ -25,6 +26,7 @@ def nodes(*layers):
             yield from ((name, node) for node in ast.walk(ast.parse(source)))
 
 
+@functools.cache
 def imports():
     graph = {name: set() for name in MODULES}
     for name, node in nodes(*LAYERS):
@@ -88,6 +90,7 @@ def test_the_envs_do_without_torch():
     run("-c", code + "pong_pg.make_vec(1, engine='ale'); assert 'torch' not in sys.modules")
 
 
+@pytest.mark.slow
 def test_the_core_trains_and_plays_without_the_rest(tmp_path):
     code = """
 import sys

@@ -41,10 +41,17 @@ def shaken(spaces, network, critic="shared"):
     return policy
 
 
-def test_the_shipped_policy_exports_and_the_example_plays_it(cli):
+@pytest.mark.slow
+def test_the_example_wins_with_the_exported_policy(cli):
+    cli("play", "--export", "pong.onnx")
+    assert onnx_player.play(onnxruntime.InferenceSession("pong.onnx"), seed=0) >= 17
+
+
+def test_the_shipped_policy_exports(cli):
     assert cli("play", "--export", "pong.onnx") == (0, "Wrote pong.onnx\n", "")
     session, module = onnxruntime.InferenceSession("pong.onnx"), pong_pg.load().module()
-    screens, past = played(50, envs=4, actions="all")
+    game = open_policy(None).game
+    screens, past = played(50, envs=4, actions=game.actions, frame_stack=game.frame_stack)
     with torch.no_grad():
         expected = module(torch.from_numpy(screens), torch.from_numpy(past))
     for batches in (1, 200):
@@ -52,7 +59,6 @@ def test_the_shipped_policy_exports_and_the_example_plays_it(cli):
         outputs = [session.run(None, {"screens": s, "past_actions": p}) for s, p in parts]
         for ours, theirs in zip(expected, zip(*outputs, strict=True), strict=True):
             np.testing.assert_allclose(np.concatenate(theirs), ours, atol=1e-4)
-    assert onnx_player.play(session, seed=0) >= 17
     assert str(ROOT).encode() not in Path("pong.onnx").read_bytes()
 
 
@@ -72,7 +78,8 @@ def test_every_networks_module_is_its_policy_and_can_be_traced(network):
         torch.testing.assert_close(each(*given), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("network", ["course", "pong", "pong-tiny"])
+@pytest.mark.slow
+@pytest.mark.parametrize("network", ["correlation", "course", "pong", "pong-tiny"])
 def test_each_kind_of_pong_network_exports(network):
     screens, past = played(30, 1, frame_stack=2, actions="two")
     policy = shaken(Spaces(screens.shape[1:], True, 2), network)
@@ -99,10 +106,10 @@ def test_an_agent_tells_what_its_module_gives():
         screens.append(onnx_player.screen_of(frame))
         past.append(agent.act(frame))
         frame = env.step(past[-1])[0]
-    module = agent.module()
-    probabilities, value = module(
-        torch.tensor(np.array([screens[-3:]])), torch.tensor([past[-5:-1]])
-    )
+    module, game = agent.module(), open_policy(None).game
+    stack = np.array([screens[-game.frame_stack :]])
+    chosen = [game.stock_actions(6).index(action) for action in past[-5:-1]]
+    probabilities, value = module(torch.tensor(stack), torch.tensor([chosen]))
     np.testing.assert_allclose(agent.probabilities, probabilities[0].detach(), atol=1e-4)
     assert agent.value == pytest.approx(value.item(), abs=1e-4)
     assert not {*module.parameters()} & {*agent.module().parameters()}
@@ -141,7 +148,9 @@ def test_saliency_is_on_the_one_thing_that_a_policy_uses(env):
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_the_glow_is_drawn_where_the_thing_is(mirrored):
     saved = open_policy(None)
-    decision = Decision(saved, saved.actor([None]), np.zeros((3, 80, 80), np.uint8))
+    decision = Decision(
+        saved, saved.actor([None]), np.zeros(saved.game.observation_shape, np.uint8)
+    )
     decision.saliency = np.zeros((80, 80))
     decision.saliency[10, 20] = 1
     drawn = Panel(saved).beside(np.zeros((210, 160, 3), np.uint8), decision, 0, mirrored)
@@ -153,7 +162,8 @@ def test_the_glow_is_drawn_where_the_thing_is(mirrored):
 
 def test_actions_have_the_games_own_names():
     stock = gymnasium.make("ale_py:ALE/Pong-v5").unwrapped.get_action_meanings()
-    assert [name.split()[0] for name in pong_pg.Config().game.action_names(range(6))] == stock
+    names = pong_pg.Config(actions="all").game.action_names(range(6))
+    assert [name.split()[0] for name in names] == stock
     breakout = pong_pg.Config(env="ALE/Breakout-v5").game
     assert breakout.action_names(range(4)) == ["NOOP", "FIRE", "RIGHT", "LEFT"]
 
@@ -162,7 +172,7 @@ def test_actions_have_the_games_own_names():
 def test_the_panel_names_each_action_by_where_the_paddle_goes(actions):
     game = pong_pg.Config(actions=actions).game
     stock_actions = game.stock_actions(6)
-    policy = Policy(Spaces(game.observation_shape, True, len(stock_actions)), "correlation", "none")
+    policy = Policy(Spaces(game.observation_shape, True, len(stock_actions)), "cnn", "none")
     labels = action_labels(SavedPolicy(policy, game))
     assert len(set(labels.values())) == len(stock_actions)
     env = gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0)

@@ -44,8 +44,9 @@ def test_scores_are_the_first_agents_and_sides_swap(cli, tiny_run, short_games):
     assert result["mean"] < -2
 
 
-def test_a_match_is_recorded_with_its_panel_and_is_the_same_game(cli, short_games, no_curve):
-    course = pong_pg.train(TINY | {"preset": "course", "steps": 64}).out
+def test_a_match_is_recorded_with_its_panel_and_is_the_same_game(cli, short_games, monkeypatch):
+    monkeypatch.setattr("pong_pg.playing.policy_file.attach_twin", lambda _: None)
+    course = pong_pg.train(TINY | {"preset": "course", "steps": 64, "compiled": False}).out
     asked = "play", course, "--against", course, "--games=1", "--json"
     assert cli(*asked, "--video=a.mp4", "--panel", "--seconds=1").out == cli(*asked).out
     frames, fps = read_video(Path("a.mp4").resolve())
@@ -84,6 +85,7 @@ def test_bad_matches_are_refused(cli, arguments, said):
     assert (status, said in err) == (2, True), err
 
 
+@pytest.mark.slow
 def test_a_person_moves_the_left_paddle_pauses_and_quits(display):
     def screen():
         assert game.poll() is None, game.communicate()

@@ -15,7 +15,7 @@ import pong_pg
 from pong_pg.games.game import Episode, EpisodeId
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
-from pong_pg.playing.policy_file import SavedPolicy
+from pong_pg.playing.policy_file import SavedPolicy, open_policy
 from pong_pg.playing.recording import play_episode
 from pong_pg.playing.scoring import play_games
 from pong_pg.playing.window import Window
@@ -38,9 +38,10 @@ def test_on_single_frames_the_agent_holds_its_action(tiny_run):
     agent, frame = pong_pg.load(tiny_run, seed=0, env_frame_skip=1), np.zeros((210, 160, 3), "u1")
     actions = np.array([agent.act(frame) for _ in range(80)]).reshape(20, 4)
     assert (actions == actions[:, :1]).all()
-    assert set(actions[:, 0]) == set(range(6))
+    assert set(actions[:, 0]) == set(open_policy(tiny_run).game.stock_actions(6))
 
 
+@pytest.mark.slow
 def test_a_game_is_the_same_on_any_worker_and_on_video():
     """An untrained policy's games of Breakout are short, and their scores vary."""
     task = pong_pg.Config(env="ALE/Breakout-v5").game
@@ -125,6 +126,7 @@ def test_live_without_a_display_says_so(cli, monkeypatch):
     assert "needs a display" in err
 
 
+@pytest.mark.slow
 def test_live_opens_a_window_without_library_noise(display):
     command = [sys.executable, ROOT / "play.py", "--live"]
     game = subprocess.Popen(command, env=display, stderr=subprocess.PIPE, text=True)
@@ -163,6 +165,7 @@ def doubles():
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.slow
 def test_the_callers_torch_mode_changes_nothing(no_curve):
     def actions():
         run = pong_pg.train(TINY | {"steps": 64, "network": "pong"}).out

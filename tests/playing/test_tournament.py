@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import pong_pg
+from pong_pg.classroom import tournament
 from pong_pg.classroom.entrants import find_entrants
 from pong_pg.classroom.tournament import GameResult, rank
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
-from pong_pg.classroom import tournament
 from pong_pg.playing.policy_file import SHIPPED, SavedPolicy, pack_policy, save_policy
 from pong_pg.playing.recording import _short_names
 from tests.helpers import DATA, read_video, write
@@ -93,6 +93,7 @@ def test_a_class_is_ranked_fairly_and_its_final_is_recorded(cli, short_games_her
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_an_entrant_that_ends_its_process_gets_the_blame(cli):
     hand_in("ann")
     hand_in("bob", later="os._exit(3)")
