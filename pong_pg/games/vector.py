@@ -1,12 +1,12 @@
 """Any Gymnasium env whose observations are vectors, including a user's own.
 
-Such an env is tried out before it is used, so that a slip in it is explained in a sentence.
+Whatever such an env returns is checked, so that a slip in it is explained in a sentence.
 """
 
 import contextlib
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from reprlib import repr as brief
@@ -33,24 +33,41 @@ class GymEnvs(SyncVectorEnv, Envs):
     """Gymnasium's own vector env, with the few members that `Envs` adds."""
 
 
-class ExplainedErrors(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Turns an exception in an env into a RunError that points at its line."""
+class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Passes on what an env returns, in plain types, or raises a RunError that names its slip."""
 
     def reset(self, **options: Any) -> Any:
-        try:
-            return self.env.reset(**options)
-        except (MemoryError, RunError):
-            raise
-        except Exception as error:
-            raise RunError(f"the environment's reset failed with {_explain(error)}") from error
+        start = _explaining("reset", self.env.reset, **options)
+        if not isinstance(start, tuple | list) or len(start) != 2 or not isinstance(start[1], dict):
+            raise _slip("reset", "return (observation, info), where info is a dict")
+        return self._observation("reset", start[0]), start[1]
 
     def step(self, action: Any) -> Any:
-        try:
-            return self.env.step(action)
-        except (MemoryError, RunError):
-            raise
-        except Exception as error:
-            raise RunError(f"the environment's step failed with {_explain(error)}") from error
+        outcome = _explaining("step", self.env.step, action)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+            raise _slip(
+                "step",
+                "return five values: observation, reward, terminated, truncated and info. "
+                "Old Gym's four had one `done` in place of terminated and truncated",
+            )
+        observation = self._observation("step", outcome[0])
+        reward, terminated, truncated = map(_one_number, outcome[1:4])
+        if reward is None:
+            raise _slip("step", f"give one number as the reward, not {brief(outcome[1])}")
+        if terminated is None or truncated is None:
+            raise _slip("step", "give True or False for both terminated and truncated")
+        if not isinstance(outcome[4], dict):
+            raise _slip("step", f"give a dict as the info, not {brief(outcome[4])}")
+        return observation, reward, bool(terminated), bool(truncated), outcome[4]
+
+    def _observation(self, method: str, given: Any) -> np.ndarray:
+        space, array = self.observation_space, _numbers(given)
+        if array is None or array.shape != space.shape:
+            raise _slip(method, f"give an observation of shape {space.shape}, not {brief(given)}")
+        converted = array.astype(space.dtype)
+        if converted.dtype.kind != "f" and not np.array_equal(converted, array):
+            raise _slip(method, f"give an observation of type {space.dtype}, not {brief(given)}")
+        return converted
 
 
 @dataclass(frozen=True)
@@ -69,14 +86,27 @@ class VectorGame(Game):
 
     def make_env(self, render_mode: str | None = None) -> StockEnv:
         env = make_gym(self.env, render_mode)
-        if env.spec is None or env.spec.max_episode_steps is None:
-            env = TimeLimit(env, MAX_EPISODE_STEPS)
-        return ExplainedErrors(env)
+        limit = env.spec.max_episode_steps if env.spec else None
+        while isinstance(env, TimeLimit | OrderEnforcing):  # these would trip over a slip first
+            env = env.env
+        return TimeLimit(OrderEnforcing(Checked(env)), limit or MAX_EPISODE_STEPS)
 
     def make_envs(self, num_envs: int, workers: int, copy: bool) -> Envs:
-        try_out_env(self.env)
+        self._try_out()
         # By default, Gymnasium restarts an env one step later, and that step is of no use.
         return GymEnvs([self.make_env] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+
+    def _try_out(self) -> None:
+        """Play a few steps on a spare env, so that most slips are found before any work."""
+        with contextlib.closing(self.make_env()) as env:
+            env.action_space.seed(0)
+            try:
+                env.reset(seed=0)
+                for _ in range(TRIAL_STEPS):
+                    if any(env.step(env.action_space.sample())[2:4]):
+                        break
+            except RunError as error:
+                raise InputError(f"{self.env} does not work as a Gymnasium env: {error}") from None
 
     def open(self, rng: np.random.Generator, sticky: float, render_mode: str | None) -> Opening:
         env = self.make_env(render_mode)
@@ -109,57 +139,32 @@ def make_gym(env_id: str, render_mode: str | None = None, **options: Any) -> Sto
     return env
 
 
-def try_out_env(env_id: str) -> None:
-    """Play a few steps on a spare env, and raise InputError if it breaks Gymnasium's rules."""
-    with contextlib.closing(make_gym(env_id)) as made:
-        env = made
-        while isinstance(env, TimeLimit | OrderEnforcing):  # these would trip over a slip first
-            env = env.env
-        try:
-            slip = _find_slip(ExplainedErrors(env))
-        except RunError as error:
-            slip = str(error)
-    if slip:
-        raise InputError(f"{env_id} does not work as a Gymnasium env: {slip}.")
+def _explaining(name: str, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Calls an env's method. An exception in it becomes a RunError that points at its line."""
+    try:
+        return method(*arguments, **options)
+    except (MemoryError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(f"the environment's {name} failed with {_explain(error)}") from error
 
 
-def _find_slip(env: StockEnv) -> str | None:
-    shape = env.observation_space.shape
-    start: Any = env.reset(seed=0, options=None)
-    if not isinstance(start, tuple | list) or len(start) != 2 or not isinstance(start[1], dict):
-        return "its reset must return (observation, info), where info is a dict"
-    if _shape_of(start[0]) != shape:
-        return f"its reset must give an observation of shape {shape}, not {brief(start[0])}"
-
-    env.action_space.seed(0)
-    for _ in range(TRIAL_STEPS):
-        outcome: Any = env.step(env.action_space.sample())
-        if not isinstance(outcome, tuple | list) or len(outcome) != 5:
-            return (
-                "its step must return five values: observation, reward, terminated, truncated and "
-                "info. Old Gym's four had one `done` in place of terminated and truncated"
-            )
-        observation, reward, terminated, truncated, info = outcome
-        if _shape_of(observation) != shape:
-            return f"its step must give an observation of shape {shape}, not {brief(observation)}"
-        if _shape_of(reward) not in ((), (1,)):
-            return f"its step must give one number as the reward, not {brief(reward)}"
-        if np.size(terminated) != 1 or np.size(truncated) != 1:
-            return "its step must give True or False for both terminated and truncated"
-        if not isinstance(info, dict):
-            return f"its step must give a dict as the info, not {brief(info)}"
-        if terminated or truncated:
-            break
-    return None
+def _slip(method: str, duty: str) -> RunError:
+    return RunError(f"the environment's {method} must {duty}.")
 
 
-def _shape_of(value: Any) -> tuple[int, ...] | None:
-    """The shape of a number or an array of numbers. It is None for anything else."""
+def _numbers(value: Any) -> np.ndarray | None:
+    """A number, or a list, array or tensor of them, as an array. It is None for anything else."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):
         return None
-    return array.shape if array.dtype.kind in "biuf" else None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _one_number(value: Any) -> float | None:
+    array = _numbers(value)
+    return float(array.item()) if array is not None and array.size == 1 else None
 
 
 def _require_supported_spaces(env_id: str, env: StockEnv) -> None:

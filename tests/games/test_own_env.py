@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.envs.registration import EnvSpec
 
 import pong_pg
@@ -49,6 +50,18 @@ def test_a_slip_is_explained_before_any_work(register, cli, members, said):
     assert (status, len(err.splitlines())) == (2, 1)
     assert said in err
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("wrap", [lambda x: np.array([x]), lambda x: [[x]], torch.tensor])
+def test_one_number_may_come_in_any_container(register, wrap):
+    register(step=lambda *_: ([0, 1], wrap(2.0), wrap(True), wrap(False), {}))
+    assert pong_pg.train(TINY | {"env": "Mine-v0", "evaluate": True}).score == 2
+
+
+def test_a_slip_that_comes_late_gets_the_same_sentence(register):
+    register(judge=lambda self, action: (1.0 if self.time < 9 else SEEN, False))
+    with pytest.raises(pong_pg.RunError, match="one number as the reward"):
+        pong_pg.train(TINY | {"env": "Mine-v0"})
 
 
 def test_a_failure_during_the_run_points_at_its_line(register):
