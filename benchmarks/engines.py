@@ -1,13 +1,17 @@
-"""Compare this fast engine with another checkout's, which is far quicker than asking ALE.
+"""Compare the fast engine with ALE for pace, or with another checkout's engine for exactness.
 
+python -m benchmarks.engines
 python -m benchmarks.engines OTHER_CHECKOUT [--frames 100000000]
 
-Each plays the same games, and prints a checksum of every step's screen, game RAM, reward and end.
+The first steps each FastPong id and ALE's own in turns, through gymnasium.make, on one core. In the
+second, which is far quicker than asking ALE, each engine plays the same games, and prints a
+checksum of every step's screen, game RAM, reward and end.
 """
 
 import argparse
 import subprocess
 import sys
+import time
 import zlib
 from itertools import count
 
@@ -16,6 +20,33 @@ import numpy as np
 GAMES, STEPS = 256, 4000
 AGENT_Y, BALL_Y = 0xB3, 0xB6
 GAME_RAM = slice(0x80, 0xF8)  # without the stack, which translated code does not use
+ALE_IDS = {
+    "FastPong-v5": ("ALE/Pong-v5", {}),
+    "FastPongNoFrameskip-v4": ("PongNoFrameskip-v4", {}),
+    "FastPongDeterministic-v4": ("PongNoFrameskip-v4", {"frameskip": 4}),
+}
+
+
+def pace(rounds: int = 5, steps: int = 2000) -> None:
+    """Processor time for the same random actions, with colour frames and the resets of games."""
+    import gymnasium
+
+    for name, (ales, options) in ALE_IDS.items():
+        envs = gymnasium.make(f"pong_pg:{name}"), gymnasium.make(f"ale_py:{ales}", **options)
+        assert envs[0].unwrapped.engine == "fast"
+        for env in envs:
+            env.reset(seed=0)
+            env.step(0)
+        seconds = np.zeros(2)
+        for actions in np.random.default_rng(0).integers(6, size=(rounds, steps)):
+            for side, env in enumerate(envs):
+                start = time.process_time()
+                for action in actions:
+                    if any(env.step(action)[2:4]):
+                        env.reset()
+                seconds[side] += time.process_time() - start
+        ours, theirs = rounds * steps / seconds
+        print(f"{name}: {ours:,.0f} steps a second, ALE {theirs:,.0f}: {ours / theirs:.1f} times")
 
 
 def play(frames: int) -> None:
@@ -46,9 +77,11 @@ def play(frames: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout")
+    parser.add_argument("checkout", nargs="?")
     parser.add_argument("--frames", type=int, default=100_000_000)
     options = parser.parse_args()
+    if options.checkout is None:
+        return pace()
     code = "import runpy, sys; runpy.run_path(sys.argv[1])['play'](int(sys.argv[2]))"
     command = [sys.executable, "-c", code, __file__, str(options.frames)]
     sides = [

@@ -4,6 +4,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pong_pg.registration import register_ids
+
 if sys.version_info < (3, 11):  # noqa: UP036
     raise ImportError("pong_pg needs Python 3.11 or later")
 
@@ -41,6 +43,7 @@ _MODULE_OF = {
     "train": "training.run",
 }
 __all__ = [*_MODULE_OF, "pong_utils"]
+register_ids()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from pong_pg.games.choose import game_class, game_for
 from pong_pg.games.consoles import open_ale
@@ -14,7 +15,7 @@ from pong_pg.games.pong import Pong
 from pong_pg.games.rules import Rules
 from pong_pg.settings.declared import GAME_FIELDS, MAX_ENVS, EngineOptions
 from pong_pg.settings.values import canonical, fields_of, read_number, read_values
-from pong_pg.support.errors import InputError, first_line
+from pong_pg.support.errors import InputError, first_line, unknown
 from pong_pg.support.workers import available_cores
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Engine(EngineOptions):
 
         assert isinstance(game, Pong)
         if game.is_standard:
-            from pong_pg.fast.engine.court import StandardConsoles
+            from pong_pg.fast.engine.painted import StandardConsoles
 
             painting = StandardConsoles(start, num_envs, workers, game)
             return game.envs_on(painting, num_envs, copy)
@@ -51,13 +52,22 @@ class Engine(EngineOptions):
 
 
 def make_vec(
-    num_envs: int = 64, *, env: str = "Pong", engine: str = "auto", workers: int = 0, **rules: Any
+    num_envs: int = 64,
+    *,
+    env: str = "Pong",
+    engine: str = "auto",
+    workers: int = 0,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+    **rules: Any,
 ) -> Envs:
-    """Make a Gymnasium vector env, in which an episode restarts in the step that ends it.
+    """Make a Gymnasium vector env. By default, an episode restarts in the step that ends it.
 
     `rules` are the game's settings, such as sticky and frame_skip. Pong has sticky actions only if
     they or its id ask for them, and then stacks three screens instead of two.
     """
+    modes = [mode.value for mode in AutoresetMode]
+    if not isinstance(autoreset_mode, AutoresetMode) and autoreset_mode not in modes:
+        raise unknown("autoreset_mode", autoreset_mode, modes)
     for name in rules:
         if canonical(name) not in GAME_FIELDS:
             raise InputError(_no_such_rule(name))
@@ -65,12 +75,17 @@ def make_vec(
     defaults = game_class(given["env"]).stock_rules(given["env"], given)
     game = game_for(defaults | given)
     chosen = Engine(**read_values(fields_of(Engine), {"engine": engine, "workers": workers}))
-    return chosen.make_envs(game, read_number("num_envs", num_envs, True, 1, MAX_ENVS), copy=True)
+    envs = chosen.make_envs(game, read_number("num_envs", num_envs, True, 1, MAX_ENVS), copy=True)
+    envs.set_autoreset_mode(AutoresetMode(autoreset_mode))
+    return envs
 
 
 def _no_such_rule(name: str) -> str:
     if name == "render_mode":
-        return "make_vec's envs draw no pictures, so it has no render_mode. Use gymnasium.make."
+        return (
+            "make_vec's envs draw no pictures, so it has no render_mode. "
+            "Use gymnasium.make('pong_pg:FastPong-v5')."
+        )
     return f"make_vec has no {name!r}. The rules that it takes are: {', '.join(GAME_FIELDS)}."
 
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from pong_pg.settings.declared import Task
 from pong_pg.support.errors import InputError, first_line
@@ -23,12 +23,17 @@ StockEnv = gymnasium.Env[Any, Any]
 class Envs(VectorEnv[Any, Any, Any]):
     """Envs that step together.
 
-    An env whose episode ends restarts in that same step. Its last observation of the old episode is
-    in info["final_obs"].
+    Unless another autoreset mode is set, an env whose episode ends restarts in that same step. Its
+    last observation of the old episode is in info["final_obs"].
     """
 
     engine = "gymnasium"
     resumable = False  # whether `state_dict` holds the episodes in progress
+
+    def set_autoreset_mode(self, mode: AutoresetMode) -> None:
+        """Choose when an env restarts: in the step that ends it, in the next, or only by reset."""
+        self.autoreset_mode = mode
+        self.metadata = self.metadata | {"autoreset_mode": mode}  # Wrappers look for it here.
 
     def draw_ahead(self, steps: int) -> Any:
         """This is called before each rollout, for envs that draw their random numbers ahead."""

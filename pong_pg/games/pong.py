@@ -135,15 +135,8 @@ class SelfPlayEnvs(AtariEnvs):
     So they share its frame skips and its random start. Each side has its own sticky actions.
     """
 
-    def _draw_frames(self, shape: int | tuple[int, int]) -> np.ndarray:
-        return super()._draw_frames(shape)[..., ::2].repeat(2, -1)
-
-    def _draw_waits(self, shape: int | tuple[int, int]) -> np.ndarray:
-        return super()._draw_waits(shape)[..., ::2].repeat(2, -1)
-
-    def _own_draws(self) -> None:
-        if self._streams:
-            raise ValueError("envs that play each other cannot have a seed each")
+    def _for_games(self, values: np.ndarray) -> np.ndarray:
+        return values[..., ::2].repeat(2, -1)
 
 
 class CourseEnvs(AtariEnvs):
@@ -153,4 +146,5 @@ class CourseEnvs(AtariEnvs):
         self._press(np.full(self.num_envs, FIRE, np.int8), self.rules.frame_skip * which)
         self._stack[which] = self._stack[which, -1:]
         for _ in range(COURSE_OPENING_MOVES):
-            self._decide(self.np_random.choice(self.ale_actions, self.num_envs), which)
+            moves = self._draw(lambda rng, count: rng.choice(self.ale_actions, count), which)
+            self._decide(moves.astype(np.int8), which)

@@ -40,6 +40,7 @@ def parse_atari_id(env: str) -> AtariId | None:
     """Read an id such as ALE/Pong-v5 or PongNoFrameskip-v4. It is None if that is not Atari's."""
     if env.lower() == "pong":
         return AtariId("pong", 0.0, STANDARD_FRAME_SKIP)
+    env = re.sub(r"^(pong_pg:)?Fast(?=Pong)", "", env)  # our own ids follow the rules of ALE's
     modern = re.fullmatch(r"(?:ale_py:)?(?:ALE/)?(\w+)-v5", env)
     classic = re.fullmatch(r"(?:ale_py:)?(\w+?)(NoFrameskip|Deterministic|)-v([04])", env)
     match = modern or classic

@@ -91,7 +91,7 @@ def _renamed(
 def _env_module(settings: Settings) -> str:
     """The user's module in an --env of the form MODULE:ID, or "" if there is none."""
     module = settings.get("env", "").rpartition(":")[0]
-    is_own = module != "ale_py" and all(map(str.isidentifier, module.split(".")))
+    is_own = module not in ("ale_py", "pong_pg") and all(map(str.isidentifier, module.split(".")))
     return module if is_own else ""
 
 

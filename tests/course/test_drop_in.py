@@ -1,7 +1,9 @@
+import contextlib
 import os
 import shlex
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import gymnasium
@@ -55,6 +57,43 @@ def test_trajectories_have_the_courses_shapes(envs, nrand):
     )
     right = pong_utils.states_to_prob(policy, states, actions).detach().numpy()
     assert np.where(np.array(actions) == 4, right, 1 - right) == pytest.approx(np.array(probs))
+
+
+@pytest.mark.parametrize("through_the_written_module", [False, True])
+def test_what_a_student_replaces_is_used(envs, monkeypatch, cli, through_the_written_module):
+    module, stock, seen = pong_utils, pong_utils.preprocess_batch, []
+    if through_the_written_module:
+        cli("course")
+        module = types.ModuleType("pong_utils")
+        exec(Path("pong_utils.py").read_text(), vars(module))
+        monkeypatch.setitem(sys.modules, "pong_utils", module)
+    monkeypatch.setattr(module, "preprocess_batch", lambda images: (stock(images) != 0).float())
+    monkeypatch.setattr(module, "RIGHT", 2)
+    monkeypatch.setattr(module, "states_to_prob", lambda *_: torch.full((4, 3), 0.25))
+    monkeypatch.setattr(module, "animate_frames", len)
+    policy = module.Policy()
+    policy.register_forward_pre_hook(lambda _, given: seen.extend(given[0].unique().tolist()))
+    _, states, actions, _ = module.collect_trajectories(envs, policy, 4)
+    module.play(module.make(), policy, time=3)
+    assert (set(seen), set(np.ravel(actions)), list(Path().glob("*.mp4"))) == ({0, 1}, {2, 5}, [])
+    # The first game alone is rewarded, and alone goes right: its ratio is 0.5, and theirs 1.5.
+    rollout = [[0.5] * 3] * 4, states, [[2, 5, 5]] * 4, [[1, 0, 0]] * 4
+    assert module.surrogate(policy, *rollout, beta=0).item() == pytest.approx(-(2**0.5) / 3)
+
+
+def test_the_courses_envs_give_ales_frames_on_the_engine(envs):
+    ale = gymnasium.make("ale_py:PongNoFrameskip-v4", frameskip=4)
+    assert pong_utils.make().unwrapped.engine == "fast"
+    assert np.array_equal(envs.reset()[2], ale.reset()[0])
+    for actions in np.random.default_rng(0).integers(6, size=(80, 3)):
+        frames, rewards, *_ = envs.step(actions)
+        frame, reward, *_ = ale.step(actions[2])
+        assert (np.array_equal(frames[2], frame), rewards[2]) == (True, reward)
+
+
+def test_other_envs_are_shared_among_processes():
+    with contextlib.closing(pong_utils.parallelEnv("CartPole-v1", n=2, seed=7)) as envs:
+        assert np.array_equal(envs.reset()[1], gymnasium.make("CartPole-v1").reset(seed=8)[0])
 
 
 def test_collecting_leaves_the_other_cores_to_the_games_and_gives_them_back(envs):
@@ -155,6 +194,7 @@ def test_a_copy_in_a_subfolder_is_mentioned_until_it_is_replaced(cli):
     assert "helpers" not in cli("course").out
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

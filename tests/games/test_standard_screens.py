@@ -53,6 +53,7 @@ def test_the_bytes_are_the_same_on_another_task(noop_max):
         ours, theirs = envs.step(np.array([action]))[0], env.step(action)[0]
 
 
+@pytest.mark.slow
 def test_the_preset_trains_the_nature_network_on_them_and_its_policy_plays():
     small = dict(num_envs=8, rollout_steps=4, steps=32, epochs=1, curve=False, video=False)
     result = pong_pg.train(small | dict(preset="standard", evaluate=False))

@@ -162,6 +162,91 @@ def test_with_a_seed_each_a_game_depends_on_its_own_alone():
     assert not np.array_equal(first_game([5, 9]), first_game([6, 9]))
 
 
+@pytest.mark.parametrize(
+    ("rules", "seed", "again"),
+    [
+        ({"env": "Pong-v0"}, [11, 12, 13], None),
+        ({"env": "Pong-v0"}, [11, 12, 13], [None, 5, None]),
+        ({"sticky": 0.25, "course_timing": True}, [11, 12, 13], 5),
+        ({"sticky": 0.25}, 11, None),
+        ({"sticky": 0.25}, 11, 5),
+        ({"env": "Pong-v4"}, 11, [1, 2, 3]),
+    ],
+)
+def test_a_masked_reset_leaves_the_other_envs_alone(rules, seed, again):
+    touched, alone = (pong_pg.make_vec(3, **rules) for _ in range(2))
+    for envs in (touched, alone):
+        trace(envs, 30, seed)
+    restarted, _ = touched.reset(seed=again, options={"reset_mask": np.array([False, True, False])})
+    assert [(screens == OPPONENT).any() for screens in restarted[::2]] == [True, True]
+    assert touched.frames[1] < alone.frames[1]
+    for moves in np.random.default_rng(0).integers(3, size=(80, 3)):
+        assert np.array_equal(touched.step(moves)[0][::2], alone.step(moves)[0][::2])
+
+
+def test_masked_resets_vary_and_are_restored_with_the_state():
+    envs, copy, waits = pong_pg.make_vec(2), pong_pg.make_vec(2), []
+    envs.reset(seed=0)
+    for _ in range(8):
+        copy.load_state_dict(envs.state_dict())
+        for one in (envs, copy):
+            one.reset(options={"reset_mask": np.array([False, True])})
+        assert envs.frames[1] == copy.frames[1]
+        waits.append(envs.frames[1])
+    assert len(set(waits)) > 3
+
+
+@pytest.mark.parametrize(
+    ("rules", "mask", "said"),
+    [({}, [1], "2 booleans"), ({}, [0, 2], "2 booleans"), ({"self_play": True}, [0, 1], "both")],
+)
+def test_a_mask_that_makes_no_sense_is_refused(rules, mask, said):
+    envs = pong_pg.make_vec(2, **rules)
+    envs.reset(seed=0)
+    with pytest.raises(ValueError, match=said):
+        envs.reset(options={"reset_mask": mask})
+
+
+@pytest.mark.parametrize("mode", ["NextStep", gymnasium.vector.AutoresetMode.DISABLED])
+def test_the_other_autoreset_modes_play_the_same_games(mode, monkeypatch):
+    monkeypatch.setattr(atari, "MAX_GAME_FRAMES", 150)
+    usual, other = (pong_pg.make_vec(1, sticky=0.25, autoreset_mode=m) for m in ("SameStep", mode))
+    assert other.metadata["autoreset_mode"] == gymnasium.vector.AutoresetMode(mode)
+    assert np.array_equal(usual.reset(seed=[4])[0], other.reset(seed=[4])[0])
+    ends = 0
+    for move in np.random.default_rng(0).integers(3, size=(90, 1)):
+        expected, _, _, truncated, info = usual.step(move)
+        seen, _, _, also_truncated, other_info = other.step(move)
+        assert (truncated[0], "final_obs" in other_info) == (also_truncated[0], False)
+        if truncated[0]:
+            ends += 1
+            assert np.array_equal(seen[0], info["final_obs"][0])
+            if mode == "NextStep":
+                seen, *outcome, _ = other.step(move)
+                assert not np.any(outcome)
+            else:
+                with pytest.raises(RuntimeError, match="reset_mask"):
+                    other.step(move)
+                seen, _ = other.reset(options={"reset_mask": truncated})
+        assert np.array_equal(seen, expected)
+    assert ends == 2
+
+
+@pytest.mark.parametrize("env", ["Pong", "CartPole-v1"])
+def test_gymnasiums_vector_wrappers_take_the_next_step_mode(env):
+    envs = pong_pg.make_vec(2, env=env, autoreset_mode="NextStep")
+    wrappers = gymnasium.wrappers.vector
+    envs = wrappers.RecordEpisodeStatistics(wrappers.FlattenObservation(envs))
+    envs.reset(seed=0)
+    while "episode" not in (outcome := envs.step(np.zeros(2, int)))[4]:
+        pass
+    ended = outcome[4]["_episode"]
+    assert env != "Pong" or (outcome[4]["episode"]["r"][ended] == -21).all()
+    assert not envs.step(np.zeros(2, int))[1][ended].any()
+    with pytest.raises(pong_pg.InputError, match="Did you mean 'NextStep'"):
+        pong_pg.make_vec(2, env=env, autoreset_mode="next_step")
+
+
 def test_what_a_step_returns_is_the_callers_to_change():
     envs = pong_pg.make_vec(2)
     envs.reset(seed=0)

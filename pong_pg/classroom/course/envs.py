@@ -3,14 +3,18 @@
 Worker processes import this module, so it does without torch, which is slow to import.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from pong_pg.games.choose import game_class
 from pong_pg.games.game import StockEnv
-from pong_pg.support.workers import Worker, available_cores, split_evenly
+from pong_pg.games.rules import parse_atari_id
+from pong_pg.support.errors import RunError, first_line
+from pong_pg.support.workers import Shares, available_cores
 
 DEFAULT_ENV = "PongDeterministic-v4"
 
@@ -48,20 +52,26 @@ class OldGymEnv:
 
 def make(env_name: str = DEFAULT_ENV, render_mode: str | None = None, **options: Any) -> OldGymEnv:
     """Use this in place of `gym.make`. It knows old ids too, such as PongDeterministic-v4."""
-    kind = game_class(env_name)
-    return OldGymEnv(kind.make_as_named(env_name, render_mode or "rgb_array", **options))
+    render_mode = render_mode or "rgb_array"
+    named = parse_atari_id(env_name)
+    if named is None or named.rom != "pong":
+        return OldGymEnv(game_class(env_name).make_as_named(env_name, render_mode, **options))
+    rules: dict[str, Any] = dict(
+        frameskip=named.env_frame_skip or (2, 5),
+        repeat_action_probability=named.sticky,
+        render_mode=render_mode,
+        disable_env_checker=True,
+    )
+    return OldGymEnv(gymnasium.make("pong_pg:FastPong-v5", **rules | options))
 
 
 class _EnvGroup:
-    """The envs that one worker process runs."""
+    """The envs that one process runs."""
 
     def __init__(self, env_name: str, seeds: Sequence[int | None]) -> None:
         self.envs = [make(env_name) for _ in seeds]
         for env, seed in zip(self.envs, seeds, strict=True):
             env.seed(seed)
-
-    def spaces(self) -> tuple[Any, Any]:
-        return self.envs[0].observation_space, self.envs[0].action_space
 
     def reset(self) -> list[Any]:
         return [env.reset() for env in self.envs]
@@ -69,15 +79,22 @@ class _EnvGroup:
     def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
         results = []
         for env, action in zip(self.envs, actions, strict=True):
-            observation, reward, done, info = env.step(action)
+            try:
+                observation, reward, done, info = env.step(action)
+            except Exception as error:
+                raise RunError(f"step({action}) failed with {first_line(error)}") from error
             if done:
                 observation = env.reset()
             results.append((observation, reward, done, info))
         return results
 
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
 
 class parallelEnv:
-    """`n` envs that step together. They are divided among processes, one for each core.
+    """`n` envs that step together.
 
     When an env's game ends, that same step returns the first frame of its next game. `spaces` is
     accepted and not used, as in the course.
@@ -92,53 +109,43 @@ class parallelEnv:
         self.waiting = False
         self.closed = False
         seeds = [None if seed is None else int(seed) + i for i in range(n)]
-        self._slices = split_evenly(n, available_cores())
-        self._workers = [Worker(_EnvGroup, env_name, seeds[group]) for group in self._slices]
-        # The course's code counts envs with len(envs.ps), so a process is listed once for each env.
-        self.ps = [
-            worker.process
-            for worker, group in zip(self._workers, self._slices, strict=True)
-            for _ in seeds[group]
-        ]
-        self.observation_space, self.action_space = self._workers[0].call("spaces")
+        with contextlib.closing(make(env_name)) as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            # The fast engine plays a step in less time than a frame takes to pass through a pipe.
+            is_fast = getattr(env.unwrapped, "engine", None) == "fast"
+        self._groups = Shares(_EnvGroup, env_name, seeds, 1 if is_fast else available_cores())
+        self.ps = [None] * n  # The course's code counts the envs with len(envs.ps).
 
     def reset(self) -> np.ndarray:
         self._require_open()
-        for worker in self._workers:
-            worker.send("reset")
-        return np.stack(self._gather())
+        return np.stack(self._groups.call("reset"))
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[Any, ...]]:
         self.step_async(actions)
         return self.step_wait()
 
     def step_async(self, actions: Any) -> None:
-        """Sends each env its action, and returns at once. `step_wait` collects the results."""
+        """Notes the action of each env, and returns at once. `step_wait` plays them."""
         if hasattr(actions, "cpu"):  # It is a torch tensor.
             actions = actions.cpu().numpy()
         chosen = list(np.atleast_1d(actions))
         if len(chosen) != self.num_envs:
             raise ValueError(f"expected {self.num_envs} actions, one per env, not {len(chosen)}")
         self._require_open()
-        for worker, group in zip(self._workers, self._slices, strict=True):
-            worker.send("step", chosen[group])
+        self._actions = chosen
         self.waiting = True
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[Any, ...]]:
         if not self.waiting:
             raise RuntimeError("call step_async before step_wait")
-        frames, rewards, dones, infos = zip(*self._gather(), strict=True)
+        self.waiting = False
+        frames, rewards, dones, infos = zip(*self._groups.call("step", self._actions), strict=True)
         return np.stack(frames), np.array(rewards), np.array(dones), infos
 
     def close(self) -> None:
         self.closed = True
-        for worker in self._workers:
-            worker.close()
+        self._groups.close()
 
     def _require_open(self) -> None:
         if self.closed:
             raise RuntimeError("these envs are closed; make a new parallelEnv")
-
-    def _gather(self) -> list[Any]:
-        self.waiting = False
-        return [result for worker in self._workers for result in worker.receive()]

@@ -1,5 +1,6 @@
 """What a course notebook calls to train: preprocessing, the network, trajectories, surrogates."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pong_pg.classroom.course.envs import make
 from pong_pg.fast.twins import call_through_twin
 from pong_pg.games.consoles import FIRE, NOOP
 from pong_pg.games.screens import FIELD
@@ -20,17 +22,37 @@ BACKGROUND = np.array([144, 72, 17])
 device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 
+def in_use(name: str, ours: Any) -> Any:
+    """What the user has put in the place of `pong_utils.NAME`, or else `ours`.
+
+    The course's functions lay in one file, so a student could replace one, and the others then
+    called the new one. Ours are imported into the module that the student sees, under either name.
+    """
+    for module in map(sys.modules.get, ("pong_utils", "pong_pg.pong_utils")):
+        if getattr(module, "make", None) is make and getattr(module, name, ours) is not ours:
+            return getattr(module, name)
+    return ours
+
+
 def preprocess_single(image: np.ndarray, bkg_color: np.ndarray = BACKGROUND) -> np.ndarray:
     """(..., 210, 160, 3) to (..., 80, 80): cropped, halved, less the background, in grey."""
-    field = np.asarray(image)[(..., *FIELD, slice(None))]
-    brightness = field[..., 0].astype(np.float64) + field[..., 1] + field[..., 2]
-    return (brightness - np.broadcast_to(bkg_color, 3).sum()) / 3 / 255
+    return _screens(image, bkg_color, np.float64)
 
 
 def preprocess_batch(images: Sequence[np.ndarray], bkg_color: np.ndarray = BACKGROUND) -> Tensor:
     """F frames, each (n, 210, 160, 3) or (210, 160, 3), to a tensor (n, F, 80, 80)."""
-    screens = [preprocess_single(image, bkg_color).reshape(-1, 80, 80) for image in images]
-    return torch.from_numpy(np.stack(screens, axis=1, dtype=np.float32)).to(device)
+    screens = [_screens(image, bkg_color, np.float32).reshape(-1, 80, 80) for image in images]
+    return torch.from_numpy(np.stack(screens, axis=1)).to(in_use("device", device))
+
+
+def _screens(images: np.ndarray, background: np.ndarray, dtype: type) -> np.ndarray:
+    field = np.asarray(images)[(..., *FIELD, slice(None))]
+    screens: np.ndarray = field[..., 0].astype(dtype)
+    screens += field[..., 1]
+    screens += field[..., 2]
+    screens -= float(np.broadcast_to(background, 3).sum())
+    screens /= 3 * 255
+    return screens
 
 
 class Policy(nn.Module):
@@ -66,23 +88,27 @@ def states_to_prob(policy: nn.Module, states: Sequence[Tensor], actions: Any = N
     return _probabilities(policy, stacked.flatten(0, -4)).reshape(stacked.shape[:-3])
 
 
-def warm_up(envs: Any, nrand: int) -> tuple[np.ndarray, np.ndarray]:
+def moves() -> list[int]:
+    return [in_use("RIGHT", RIGHT), in_use("LEFT", LEFT)]
+
+
+def warm_up(envs: Any, nrand: int) -> list[np.ndarray]:
     """Start new games with `nrand` random moves, and return the last two frames."""
     count = len(envs.ps)
     envs.reset()
     before = after = envs.step([FIRE] * count)[0]
     for _ in range(nrand):
-        before = envs.step(np.random.choice([RIGHT, LEFT], count))[0]
+        before = envs.step(np.random.choice(moves(), count))[0]
         after = envs.step([NOOP] * count)[0]
-    return before, after
+    return [before, after]
 
 
 def sample(policy: nn.Module, state: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Actions, drawn with NumPy's global generator, and the probability of each."""
     with torch.no_grad():
         right = policy(state).reshape(-1).float().cpu().numpy()
-    actions = np.where(np.random.rand(len(right)) < right, RIGHT, LEFT)
-    return actions, np.where(actions == RIGHT, right, 1 - right)
+    goes_right = np.random.rand(len(right)) < right
+    return np.where(goes_right, *moves()), np.where(goes_right, right, 1 - right)
 
 
 @one_thread()
@@ -96,11 +122,11 @@ def collect_trajectories(
     frames = warm_up(envs, nrand)
     probabilities, states, actions, rewards = [], [], [], []
     for _ in range(tmax):
-        state = preprocess_batch(frames)
+        state = in_use("preprocess_batch", preprocess_batch)(frames)
         action, probability = sample(policy, state)
         before, reward, ended, _ = envs.step(action)
         after, later_reward, ended_later, _ = envs.step([NOOP] * len(action))
-        frames = before, after
+        frames = [before, after]
         probabilities.append(probability)
         states.append(state)
         actions.append(action)
@@ -151,9 +177,9 @@ def _evaluate(
     beta: float,
 ) -> Tensor:
     old_probs, states, actions, rewards = played
-    right = states_to_prob(policy, states)
+    right = in_use("states_to_prob", states_to_prob)(policy, states)
     old = _table(old_probs).to(right)
-    new = torch.where(_table(actions).to(right.device) == RIGHT, right, 1 - right)
+    new = torch.where(_table(actions).to(right.device) == in_use("RIGHT", RIGHT), right, 1 - right)
     advantage = _advantages(_table(rewards).double(), discount).to(right)
     cross_entropy = -(new * (old + 1e-10).log() + (1 - new) * (1 - old + 1e-10).log())
     return (objective(new / old, advantage) + beta * cross_entropy).mean()

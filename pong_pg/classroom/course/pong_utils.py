@@ -20,6 +20,7 @@ from pong_pg.classroom.course.notebook import (
     clipped_surrogate,
     collect_trajectories,
     device,
+    in_use,
     preprocess_batch,
     preprocess_single,
     sample,
@@ -70,20 +71,20 @@ def play(
     over = False
     while len(shown) < time and not over:
         # As in training, a decision is one step with the chosen action and one step of waiting.
-        action, _ = sample(policy, preprocess_batch(frames))
+        action, _ = sample(policy, in_use("preprocess_batch", preprocess_batch)(frames))
         first_frame, reward, over = envs.step(action.tolist())
         rewards.append(reward)
         shown.append(first_frame if preprocess is None else preprocess(first_frame))
         if not over:
             second_frame, reward, over = envs.step([NOOP])
             rewards.append(reward)
-            frames = (first_frame, second_frame)
+            frames = [first_frame, second_frame]
     won = sum(reward > 0 for reward in rewards)
     lost = sum(reward < 0 for reward in rewards)
     state = "game over" if over else "game unfinished"
     print(f"Score {won - lost:+d}: won {won}, lost {lost} in {len(shown)} decisions ({state}).")
     if shown:
-        animate_frames(shown)
+        in_use("animate_frames", animate_frames)(shown)
 
 
 def animate_frames(frames: Sequence[np.ndarray]) -> None:

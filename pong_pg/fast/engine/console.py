@@ -23,8 +23,7 @@ ROM_MD5 = "60e0ea3cbe0913d39803477945e9e5ec"
 ROM_ORIGIN = 0xF000
 STATE_SIZE = 0x100  # the video chip's registers, then the 128 bytes of RAM
 RAM = 0x80  # the address at which the RAM begins
-OPPONENT_SCORE = 0x8D
-AGENT_SCORE = 0x8E
+OPPONENT_SCORE, AGENT_SCORE = SCORES = 0x8D, 0x8E
 WINNING_SCORE = 21
 SERVE_TIMER = 0x8B  # This byte is 0 while the ball is in play.
 GAME_NUMBER = 0x96  # This counts the cartridge's games from 0, as ALE's modes do.
@@ -32,6 +31,10 @@ GAME_OPTIONS = 0x97
 COMPUTER_PLAYS = 0x10  # the bit of the options that gives the left paddle to the computer
 LAST_SWITCHES = 0x8F  # The game notes here how the console's switches stood on the last frame.
 OTHER_SWITCHES = 0x3F  # These bits say colour TV, and that neither reset nor select is pressed.
+# In three spare bytes we note what else frames.py needs, so that the memory alone gives the frame.
+SHOWN_SCORES = 0x48  # These are two. The digits on the screen lag a frame behind the score.
+OPENING_LEFT = 0x4A  # This counts down the OPENING_FRAMES, which have other colours.
+OPENING_FRAMES = 2
 
 # A frame runs the game logic from BEFORE_FIELD, draws the playing field, and then runs the logic
 # from AFTER_FIELD.
@@ -80,6 +83,14 @@ def is_known_rom(rom: bytes) -> bool:
     return hashlib.md5(rom, usedforsecurity=False).hexdigest() == ROM_MD5
 
 
+def new_game(start_ram: np.ndarray) -> np.ndarray:
+    """Returns a console's memory at the start of a game, given ALE's RAM after a reset."""
+    memory = np.zeros(STATE_SIZE, np.uint8)
+    memory[RAM:] = start_ram
+    memory[OPENING_LEFT] = OPENING_FRAMES
+    return memory
+
+
 def seat_second_player(memory: np.ndarray) -> None:
     """Changes to the same game with a second player in place of the computer."""
     memory[GAME_NUMBER] += 2  # The cartridge's games 3 and 4 are its games 1 and 2, for two.
@@ -113,6 +124,10 @@ def run_frame(memory: np.ndarray, resistance: int, action: int) -> int:
 def run_controllers(memory: np.ndarray, left: int, right: int, pressed: int) -> None:
     """Plays one frame, given both knobs' resistances and the bits of the `pressed` buttons."""
     buttons = 0xFF - pressed  # The console reads a pressed button as a 0 bit.
+    memory[SHOWN_SCORES] = memory[OPPONENT_SCORE]
+    memory[SHOWN_SCORES + 1] = memory[AGENT_SCORE]
+    if memory[OPENING_LEFT]:
+        memory[OPENING_LEFT] -= 1
     stayed_in_translation = _before_field(memory, buttons)
     display.run_field(memory, left, right)
     if not (stayed_in_translation and _after_field(memory, buttons)):

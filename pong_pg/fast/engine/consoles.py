@@ -13,7 +13,7 @@ import numpy as np
 from ale_py import ALEInterface
 
 from pong_pg.fast.compiler import Array, helper, kernel, wide
-from pong_pg.fast.engine import console, display
+from pong_pg.fast.engine import console, display, frames
 from pong_pg.fast.engine.display import AGENT_Y, BALL_Y, CENTRED_RESISTANCE, OPPONENT_Y
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 from pong_pg.games.consoles import IDLE
@@ -34,8 +34,7 @@ class FastConsoles:
     minimal_actions: Sequence[int] = (0, 1, 3, 4, 11, 12)
 
     def __init__(self, start_ram: Array, count: int, threads: int) -> None:
-        self.start = np.zeros(console.STATE_SIZE, np.uint8)
-        self.start[console.RAM :] = start_ram
+        self.start = console.new_game(start_ram)
         self.states = np.tile(self.start, (count, 1))
         self.resistances = np.full(count, CENTRED_RESISTANCE, np.int64)
         self._spans = np.zeros((count, SPAN_FIELDS), np.int8)
@@ -192,6 +191,9 @@ class BothEngines:
             return f"RAM at {wrong[0]:#x}"
         if not np.array_equal(self.screens[0, 0], pong_screen_from_palette(self.ale.getScreen())):
             return "the screen"
+        is_painted = not self.memory[console.OPENING_LEFT]
+        if is_painted and not np.array_equal(frames.paint(self.memory), self.ale.getScreenRGB()):
+            return "the frame"
         if reward != rewards[0] or self.ale.game_over() != over[0]:
             return "the reward or the end"
         return None

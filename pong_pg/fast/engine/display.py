@@ -149,17 +149,28 @@ def paint(found: np.ndarray, screen: np.ndarray) -> None:
 
 
 @helper
-def paint_whole(memory: np.ndarray, greys: np.ndarray) -> None:
-    """Paints both paddles and the ball at full size, on `greys` (lines, 160)."""
+def paint_whole(memory: np.ndarray, frame: np.ndarray, colours: np.ndarray) -> None:
+    """Paints the opponent, the agent and the ball at full size, in the first three `colours`.
+
+    `frame` is (lines, 160, channels).
+    """
     for line in range(FIELD_TOP, FIELD_BOTTOM):
-        for column in range(PADDLE_WIDTH):
-            if _opponent_on(memory, (line - 1) >> 1):
-                greys[line, OPPONENT_X + column] = OPPONENT
-            if _agent_on(memory, line >> 1):
-                greys[line, AGENT_X + column] = AGENT
+        if _opponent_on(memory, (line - 1) >> 1):
+            _fill(frame[line], OPPONENT_X, PADDLE_WIDTH, colours[0])
+        if _agent_on(memory, line >> 1):
+            _fill(frame[line], AGENT_X, PADDLE_WIDTH, colours[1])
+    first, last = _lines_near_ball(memory)
+    for line in range(max(first, FIELD_TOP), min(last, FIELD_BOTTOM)):
         for column in _ball_columns(memory):
             if _ball_shows(memory, line, column):
-                greys[line, column] = BALL
+                _fill(frame[line], column, 1, colours[2])
+
+
+@helper
+def _fill(line: np.ndarray, left: int, width: int, colour: np.ndarray) -> None:
+    for column in range(left, left + width):
+        for channel in range(len(colour)):
+            line[column, channel] = colour[channel]
 
 
 @helper
