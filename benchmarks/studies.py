@@ -1,6 +1,6 @@
-"""Studies: the time to a verdict, the agreement of seeds, memory, and the rate of false wins.
+"""Studies: the time to a verdict, the agreement of seeds, memory, and simulated verdicts.
 
-python -m benchmarks.studies [--parts verdict preset memory false-wins tasks]
+python -m benchmarks.studies [--parts verdict preset memory simulation]
 """
 
 import argparse
@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -18,16 +18,10 @@ import numpy as np
 
 from benchmarks.common import ROOT, header, measure, peer_seconds, row, workspace
 from pong_pg.maths.intervals import ALPHA
-from pong_pg.studies.statistics import (
-    BATCH,
-    LOOKS,
-    decide_in_batches,
-    decide_once,
-    mean_over_tasks,
-    normalised,
-)
+from pong_pg.studies import statistics
+from pong_pg.studies.statistics import BATCH, LOOKS, Standard
 
-PARTS = ("verdict", "preset", "memory", "false-wins", "tasks")
+PARTS = ("verdict", "preset", "memory", "simulation")
 SHORT_RUNS = (
     "--env=CartPole-v1",
     "--surrogates",
@@ -70,59 +64,155 @@ def preset(folder: Path, first: int, peer: float) -> None:
     print(f"Their mean is {np.mean(scores):.1f}, with a deviation of {np.std(scores, ddof=1):.2f}.")
 
 
-def skewed(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    return 21 - rng.lognormal(1, 1, shape)
+# Simulated studies. Every variant's true mean is 0, so any verdict is false.
 
 
-def two_peaked(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """As on Pong: most seeds learn to win, and some stay on a plateau."""
-    return np.where(rng.random(shape) < 0.3, rng.normal(0, 6, shape), rng.normal(19, 1, shape))
+def peaks(*parts: tuple[float, float, float]):
+    """What draws scores of mean 0 and deviation 1, from peaks of (share, centre, deviation)."""
+    shares, centres, deviations = np.array(parts).T
+    centres = centres - shares @ centres
+    scale = np.sqrt(shares @ (centres**2 + deviations**2))
+
+    def draw(rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+        which = rng.choice(len(shares), size, p=shares)
+        return rng.normal(centres[which], deviations[which]) / scale
+
+    return draw
 
 
-def four_tasks(rng: np.random.Generator, variants: int) -> np.ndarray:
-    """Scores (variants, tasks, seeds) of equal variants, on tasks of very unequal scales.
+ONE_PEAK = peaks((1, 0, 1))
+TWO_PEAKS = peaks((0.5, 0, 3), (0.5, 13, 3))  # as when runs end in the middle of Pong's jump
+SHARP_PEAKS = peaks((0.5, 0, 1), (0.5, 13, 1))
+LOPSIDED = peaks((0.3, 0, 6), (0.7, 19, 1))  # most seeds learn to win, and some stay on a plateau
+SHAPES = {"One": ONE_PEAK, "Two": TWO_PEAKS, "Two, sharp": SHARP_PEAKS, "Two, lopsided": LOPSIDED}
+RATIOS = (1, 2, 4, 8)  # of the noisy variant's spread to the steady one's
+# Each design is the seeds of the noisy variant and of the steady one, and the number of tasks.
+DESIGNS = {
+    "4 against 4": (4, 4, 1),
+    "4 against 12": (4, 12, 1),
+    "5 against 5": (5, 5, 1),
+    "5 against 20": (5, 20, 1),
+    "20 against 5": (20, 5, 1),
+    "7 against 7": (7, 7, 1),
+    "10 against 10": (10, 10, 1),
+    "20 against 20": (20, 20, 1),
+    "auto": ("auto", "auto", 1),
+    "3 seeds on 3 tasks": (3, 3, 3),
+    "3 seeds on 4 tasks": (3, 3, 4),
+    "5 seeds on 4 tasks": (5, 5, 4),
+    "auto on 4 tasks": ("auto", "auto", 4),
+}
 
-    The last two tasks share most of a seed's luck, as two similar tasks do.
+
+def draw_sample(rng, shape, spread: float, seeds: int | str, tasks: int, studies: int) -> list:
+    """On several tasks, the last one's scores vary four times as much as the first one's."""
+    size = (studies, BATCH * LOOKS if seeds == "auto" else seeds)
+    return [spread * scale * shape(rng, size) for scale in np.linspace(1, 4, tasks)]
+
+
+def called(ours: list, theirs: list, standard: Standard, seeds=None, their_seeds=None):
+    """Which studies call a difference, from this many of each side's first seeds."""
+    ours = [scores[:, :seeds] for scores in ours]
+    theirs = [scores[:, :their_seeds] for scores in theirs]
+    interval, p = statistics.difference(ours, theirs, standard)
+    assert np.all((p < ALPHA) == misses(interval, 0)), "a verdict contradicts its interval"
+    return np.broadcast_to(p < ALPHA, len(ours[0]))
+
+
+def called_in_batches(samples: list, baseline: list, standard: Standard) -> np.ndarray:
+    """The last verdicts (variants, studies) of --seeds auto, which adds seeds as Analysis does."""
+    seeds = np.full((len(samples), len(baseline[0])), BATCH)
+    calls = np.zeros(seeds.shape, bool)
+    while True:
+        of_baseline = seeds.max(0)
+        for number, sample in enumerate(samples):
+            for n, m in set(zip(seeds[number].tolist(), of_baseline.tolist(), strict=True)):
+                these = (seeds[number] == n) & (of_baseline == m)
+                sides = ([scores[these] for scores in side] for side in (sample, baseline))
+                calls[number, these] = called(*sides, standard, n, m)
+        goes_on = ~calls & (seeds < BATCH * LOOKS)
+        if not goes_on.any():
+            return calls
+        seeds += BATCH * goes_on
+
+
+def misses(interval: statistics.Interval, truth: float) -> np.ndarray:
+    return np.greater(interval.low, truth) | np.less(interval.high, truth)
+
+
+@cache
+def false_verdicts(shape, ratio, design, variants=2, gap=0.0, studies=20_000) -> float:
+    """The share of studies that call any difference between noisy variants and a steady baseline.
+
+    It is also the share in which a difference's interval misses. With a true `gap`, it is power.
     """
-    shape = (variants, BATCH * LOOKS)
-    luck = rng.normal(size=shape)
-    tasks = [
-        two_peaked(rng, shape),
-        np.minimum(rng.normal(450, 120, shape), 500),
-        -9000 + 2000 * luck,
-        0.5 + 0.01 * (luck + 0.3 * rng.normal(size=shape)),
-    ]
-    return np.stack(tasks, axis=1)
-
-
-def calls_a_difference(pairs_of, seeds: int | str) -> bool:
-    """`pairs_of(n)` gives the pairs to test on n seeds, and `seeds` is as --seeds takes it."""
-    results = decide_in_batches(pairs_of) if seeds == "auto" else decide_once(pairs_of(seeds))
-    return any(result.p <= ALPHA for result in results)
-
-
-def pairs_on_one_task(table: list, seeds: int) -> list:
-    baseline, *others = (scores[:seeds] for scores in table)
-    return [(other, baseline) for other in others]
-
-
-def pairs_over_tasks(table: np.ndarray, seeds: int) -> list:
-    by_task = [normalised(task[:, :seeds].tolist(), None) for task in table.swapaxes(0, 1)]
-    means = [mean_over_tasks(of_variant) for of_variant in zip(*by_task, strict=True)]
-    return pairs_on_one_task(means, seeds)
-
-
-def false_wins(scores, variants: int, seeds: int | str = "auto", studies: int = 2000) -> float:
-    """The share of studies of equal variants that call any difference."""
-    tables = scores(np.random.default_rng(0), (studies, variants, BATCH * LOOKS)).tolist()
-    return np.mean([calls_a_difference(partial(pairs_on_one_task, t), seeds) for t in tables])
-
-
-def false_wins_over_tasks(variants: int, seeds: int | str, studies: int = 4000) -> float:
-    """The same, for the verdict over all of four tasks."""
     rng = np.random.default_rng(0)
-    tables = (four_tasks(rng, variants) for _ in range(studies))
-    return np.mean([calls_a_difference(partial(pairs_over_tasks, t), seeds) for t in tables])
+    seeds, baseline_seeds, tasks = design
+    standard = Standard(variants - 1, in_batches=seeds == "auto")
+    baseline = draw_sample(rng, shape, 1, baseline_seeds, tasks, studies)
+    samples = [
+        [scores + gap for scores in draw_sample(rng, shape, ratio, seeds, tasks, studies)]
+        for _ in range(variants - 1)
+    ]
+    if standard.in_batches:
+        calls = called_in_batches(samples, baseline, standard)
+    else:
+        calls = np.array([called(sample, baseline, standard) for sample in samples])
+    return calls.any(0).mean()
+
+
+def coverage_of_mean(shape, seeds: int, tasks: int, studies=20_000) -> float:
+    sample = draw_sample(np.random.default_rng(0), shape, 1, seeds, tasks, studies)
+    return 1 - misses(statistics.mean_interval(sample), 0).mean()
+
+
+def coverage_of_iqm(shape, seeds: int, tasks: int, studies=1500) -> float:
+    """The tasks' means lie one deviation apart. The true IQM is that of a million runs on each."""
+    rng = np.random.default_rng(0)
+
+    def draw(seeds: int, studies: int) -> list:
+        sample = draw_sample(rng, shape, 1, seeds, tasks, studies)
+        return [scores + task for task, scores in enumerate(sample)]
+
+    truth = statistics.iqm(*draw(1_000_000, 1))
+    parts = [statistics.iqm_interval(draw(seeds, 100)) for _ in range(studies // 100)]
+    return 1 - np.mean([misses(interval, truth) for interval in parts])
+
+
+def simulation() -> None:
+    print("False verdicts, at the worst of the ratios of spreads, by the peaks of the scores:")
+    header("Seeds", *SHAPES)
+    cases = [(name, design, 2) for name, design in DESIGNS.items()]
+    cases += [(f"{name}, 4 variants", DESIGNS[name], 4) for name in ("5 against 5", "auto")]
+    for name, design, variants in cases:
+        worst = [
+            max(false_verdicts(shape, ratio, design, variants) for ratio in RATIOS)
+            for shape in SHAPES.values()
+        ]
+        row([name, *(f"{share:.1%}" for share in worst)])
+
+    alike = [
+        max(false_verdicts(shape, RATIOS[0], design, variants) for _, design, variants in cases)
+        for shape in SHAPES.values()
+    ]
+    row(["The worst of these with equal spreads", *(f"{share:.1%}" for share in alike)])
+
+    print("How often an interval holds the truth:")
+    header("Interval", *SHAPES)
+    means = [(5, 1), (7, 1), (10, 1), (20, 1), (5, 2), (3, 4), (5, 4)]
+    iqms = [(10, 1), (20, 1), (5, 2), (3, 4), (5, 4)]
+    for what, coverage, sizes in (
+        ("Mean", coverage_of_mean, means),
+        ("IQM", coverage_of_iqm, iqms),
+    ):
+        for seeds, tasks in sizes:
+            shares = (f"{coverage(shape, seeds, tasks):.1%}" for shape in SHAPES.values())
+            row([f"{what} of {seeds} seeds on {tasks} tasks", *shares])
+
+    print("How often a true difference is called, with one peak and equal spreads:")
+    for name, gap in product(("5 against 5", "10 against 10", "auto"), (1, 2, 3)):
+        power = false_verdicts(ONE_PEAK, 1, DESIGNS[name], gap=gap)
+        print(f"{name}, {gap} deviations apart: {power:.0%}")
 
 
 def main() -> None:
@@ -141,13 +231,8 @@ def main() -> None:
             for runs in (10, 100):
                 size = f"--seeds={runs // 2}", f"--out={folder / f'runs-{runs}'}"
                 print(f"{runs} runs: {measure('compare.py', *SHORT_RUNS, *size).peak_mb:,.0f} MB")
-    if "false-wins" in options.parts:
-        for scores, variants in product((skewed, two_peaked), (2, 6)):
-            print(f"{variants} variants, {scores.__name__}: {false_wins(scores, variants):.2%}")
-    if "tasks" in options.parts:
-        for variants, seeds in product((2, 4), (5, 10, "auto")):
-            share = false_wins_over_tasks(variants, seeds)
-            print(f"{variants} variants, four tasks, --seeds {seeds}: {share:.2%}", flush=True)
+    if "simulation" in options.parts:
+        simulation()
 
 
 if __name__ == "__main__":

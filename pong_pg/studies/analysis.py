@@ -1,19 +1,18 @@
 """Puts the results of a study into tables and sentences, with notes on what to doubt."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 
 from pong_pg.algorithms.surrogate import flaws_of
-from pong_pg.maths.intervals import Estimate, mean_estimate
 from pong_pg.settings.values import Settings, flag
 from pong_pg.studies.comparisons import (
-    RULES,
-    AllTasks,
     Comparison,
     compare_across_tasks,
     compare_within_games,
+    known,
 )
 from pong_pg.studies.results import (
     MILESTONES,
@@ -23,14 +22,10 @@ from pong_pg.studies.results import (
     differing_settings,
     split_into_tasks,
 )
-from pong_pg.studies.statistics import (
-    BATCH,
-    LOOKS,
-    POCOCK_LEVEL,
-    iqm_estimate,
-    present,
-)
+from pong_pg.studies.scores import RULES, ScoreSheet
+from pong_pg.studies.statistics import BATCH, LOOKS, POCOCK_LEVEL
 from pong_pg.studies.study import SEEDS_IN_A_TRIAL, Study, label_of
+from pong_pg.studies.tables import Table
 from pong_pg.studies.tuning import Search
 
 SUMMARY_COLUMNS = ["task", "variant", "seeds", "score", "score_low", "score_high"]
@@ -38,35 +33,51 @@ SUMMARY_COLUMNS += ["iqm", "iqm_low", "iqm_high"]
 SUMMARY_COLUMNS += ["baseline", "difference", "difference_low", "difference_high"]
 SUMMARY_COLUMNS += ["probability_of_improvement", "p", "verdict"]
 
-Table = list[list[str]]
-"""A header, and then the rows."""
-
 
 class Analysis:
-    """`searches` are the study's tuning. No comparison uses their runs."""
+    """`searches` are the study's tuning. No comparison uses their runs.
+
+    `against` is first or previous. `in_batches` says that seeds were added until a verdict came.
+    """
 
     def __init__(
-        self, runs: Sequence[RunResult], study: Study | None = None, searches: Sequence[Search] = ()
+        self,
+        runs: Sequence[RunResult],
+        study: Study | None = None,
+        searches: Sequence[Search] = (),
+        against: str = "first",
+        in_batches: bool = False,
     ) -> None:
         self.runs = runs
         self.study = study
         self.searches = {search.variant.label: search for search in searches}
-        self.in_batches = bool(study and study.in_batches)
+        self.against = against
+        self.in_batches = in_batches
         self.tasks = split_into_tasks(runs)
         self.groups = [group for task in self.tasks for group in task.groups]
         self.variant_names = list(dict.fromkeys(run.variant for run in runs))
-        self.overall: AllTasks | None = None
+        self.overall: ScoreSheet | None = None
         self.tasks_are_rates = False
         if study and study.tasks:
-            self.overall = AllTasks(self.tasks)
+            self.overall = ScoreSheet(self.tasks)
             values = [task.values for task in study.tasks]
             self.tasks_are_rates = len(values) > 1 and all(list(one) == ["lr"] for one in values)
-            compared = compare_across_tasks(self.overall, values, self.in_batches)
+            comparisons = compare_across_tasks(self.overall, values, against, in_batches)
         else:
-            compared = compare_within_games(self.tasks, self.in_batches)
-        comparisons, self.seeds_wanted = compared
+            comparisons = compare_within_games(self.tasks, against, in_batches)
         places = {name: place for place, name in enumerate(self.variant_names)}
         self.comparisons = sorted(comparisons, key=lambda one: places[one.variant])
+
+    def seeds_wanted(self) -> dict[str, int]:
+        """With --seeds auto: the seeds that each variant should have for the next look."""
+        planned = {group.name: len(group.runs) for group in self.groups}
+        wanted = dict(planned)
+        for one in self.comparisons:
+            if one.verdict == "undecided" and one.probability_of_improvement is not None:
+                sides = one.variant, one.baseline
+                seeds = min(min(planned[name] for name in sides) + BATCH, BATCH * LOOKS)
+                wanted |= {name: max(wanted[name], seeds) for name in sides}
+        return wanted
 
     def tuned(self, group: Group) -> Settings:
         """The values that tuning chose for this variant, if it was tuned."""
@@ -77,7 +88,7 @@ class Analysis:
 
     def table(self) -> Table:
         """A row for each variant on each task, with the best variant of a task first."""
-        return _as_table([self._row(task, group) for task in self.tasks for group in task.ranking])
+        return [row for task in self.tasks for row in self._rows(task)]
 
     def grid(self) -> Table:
         """With --across: a row for each variant, best first, and a column for each task."""
@@ -85,37 +96,55 @@ class Analysis:
             return []
         decimals = self.overall.decimals
         scale = "normalised " if self.overall.normalised else ""
+        sheets = [ScoreSheet([task]) for task in self.tasks]
+        by_name = {one.variant: one for one in self.comparisons}
         rows = []
-        for name, (means, iqm) in self.overall.estimates().items():
-            place = self.variant_names.index(name)
+        for name in self.overall.ranking():
             row = {"variant": name}
-            for number, task in enumerate(self.tasks):
-                cell = _mean_text(task.scores(task.groups[place]), task.decimals)
-                verdict = self.comparisons[place - 1].by_task[number].verdict if place else ""
+            for number, (task, sheet) in enumerate(zip(self.tasks, sheets, strict=True)):
+                cell = sheet.mean(name).text(task.decimals)
+                verdict = by_name[name].by_task[number].verdict if name in by_name else ""
                 row[task.name] = f"{cell} {verdict}" if verdict in ("better", "worse") else cell
-            row[f"{scale}mean [95%]"] = _mean_text(means, decimals)
-            row[f"{scale}IQM [95%]"] = iqm.text(decimals) if iqm else ""
+            row[f"{scale}mean [95%]"] = self.overall.mean(name).text(decimals)
+            row[f"{scale}IQM [95%]"] = self.overall.iqm(name).text(decimals)
             rows.append(row)
-        return _as_table(rows)
+        return rows
 
-    def summary_rows(self) -> list[Settings]:
+    def verdict_table(self) -> Table:
+        signed = f"+z.{(self.overall or self.tasks[0]).decimals}f"
+        rows = []
+        for one in self.comparisons:
+            chance = one.probability_of_improvement
+            row = {"variant": one.variant, "against": one.baseline, "verdict": one.summary}
+            row["difference"] = "" if one.difference is None else format(one.difference, signed)
+            row["interval"] = " to ".join(format(end, signed) for end in one.interval or ())
+            row["probability of improvement"] = "" if chance is None else f"{chance:.0%}"
+            rows.append(row | {"p": one.p_text})
+        return rows
+
+    def settings_table(self) -> Table:
+        names = differing_settings([group.settings for group in self.groups])
+        return [
+            {"variant": group.label} | {flag(name): group.settings[name] for name in names}
+            for group in self.groups
+            if names
+        ]
+
+    def summary_rows(self) -> Table:
         """The scores and verdicts as plain numbers. The rows over all tasks come last."""
         rows = []
         by_name = {one.variant: one for one in self.comparisons}
         for number, task in enumerate(self.tasks):
-            for group in task.groups:
-                one = by_name.get(group.name)
+            sheet = ScoreSheet([task])
+            for name in sheet.names:
+                one = by_name.get(name)
                 if one and one.by_task:
                     one = one.by_task[number]
-                scores = task.scores(group)
-                rows.append(
-                    _summary_row(task.name, group.name, scores, iqm_estimate([scores]), one)
-                )
+                rows.append(_summary_row(task.name, name, sheet, one))
         if self.overall:
             everywhere = "all, normalised" if self.overall.normalised else "all"
-            estimates = self.overall.estimates()
             for name in self.variant_names:
-                rows.append(_summary_row(everywhere, name, *estimates[name], by_name.get(name)))
+                rows.append(_summary_row(everywhere, name, self.overall, by_name.get(name)))
         return rows
 
     def trial_rows(self) -> list[Settings]:
@@ -130,24 +159,27 @@ class Analysis:
                     )
         return rows
 
-    def _row(self, task: TaskResults, group: Group) -> dict[str, str]:
-        finished, planned = len(group.finished), len(group.runs)
-        iqm = iqm_estimate([task.scores(group)])
-        area = group.expected_score_area if task.progress_metric == "expected_score" else group.area
+    def _rows(self, task: TaskResults) -> Iterator[dict[str, str]]:
+        judged = ScoreSheet([task])
+        plain, sticky = (ScoreSheet([task], kind) for kind in ("score", "score_sticky"))
+        by_expected = task.progress_metric == "expected_score"
         area_style = ".1%" if task.progress_metric == "points_won" else f".{task.decimals}f"
-        row = {
-            "task": task.name if len(self.tasks) > 1 else "",
-            "variant": group.name,
-            "tuned": self._tuned_text(group),
-            "seeds": str(planned) if finished == planned else f"{finished} of {planned}",
-            "score [95%]": _mean_text(task.scores(group, "score"), task.decimals),
-            "sticky [95%]": _mean_text(task.scores(group, "score_sticky"), task.decimals),
-            "IQM [95%]": iqm.text(task.decimals) if iqm else "",
-            "area under curve": "" if area is None else format(area, area_style),
-        }
-        for score in MILESTONES:
-            row[f"steps to {score}"] = _median_steps(group, score) if task.has_rallies else ""
-        return row
+        for group in task.ranking:
+            finished, planned = len(group.finished), len(group.runs)
+            area = group.expected_score_area if by_expected else group.area
+            row = {
+                "task": task.name if len(self.tasks) > 1 else "",
+                "variant": group.name,
+                "tuned": self._tuned_text(group),
+                "seeds": str(planned) if finished == planned else f"{finished} of {planned}",
+                "score [95%]": plain.mean(group.name).text(task.decimals),
+                "sticky [95%]": sticky.mean(group.name).text(task.decimals),
+                "IQM [95%]": judged.iqm(group.name).text(task.decimals),
+                "area under curve": "" if area is None else format(area, area_style),
+            }
+            for score in MILESTONES:
+                row[f"steps to {score}"] = _median_steps(group, score) if task.has_rallies else ""
+            yield row
 
     def _tuned_text(self, group: Group) -> str:
         parts = []
@@ -157,6 +189,18 @@ class Analysis:
         return ", ".join(parts)
 
     # Sentences
+
+    def failures_to_learn(self) -> list[str]:
+        """A warning for each task on which no variant learned. It goes before the verdicts."""
+        warnings = []
+        for task in self.tasks:
+            scored = [group for group in task.groups if group.finished]
+            if scored and all(map(task.learned_nothing, scored)):
+                warnings.append(
+                    f"No variant learned on {task.name}: none ended clearly above the score that "
+                    "it began with. Try more --steps, or another --lr."
+                )
+        return warnings
 
     def verdicts(self) -> list[str]:
         if not self.comparisons:
@@ -197,12 +241,12 @@ class Analysis:
 
     def what_the_rates_show(self) -> list[str]:
         """With --across lr=LOW,HIGH: what each variant's two verdicts mean together."""
-        if not self.tasks_are_rates or len(self.tasks) != 2:
+        if not self.tasks_are_rates or len(self.tasks) != 2 or len(self.failures_to_learn()) == 2:
             return []
         lessons = []
         for one in self.comparisons:
             low, high = sorted(one.by_task, key=lambda on_task: (on_task.task or {})["lr"])
-            if low.p is not None and high.p is not None:
+            if None not in (low.p, high.p, low.difference, high.difference):
                 lesson = _lesson_of_two_rates(low, high, self.tasks[0].decimals)
                 lessons.append(f"Taken together: {lesson}")
         return lessons
@@ -231,7 +275,10 @@ class Analysis:
                 f"{self.study.trials} trials of {SEEDS_IN_A_TRIAL} seeds, and report new seeds."
             )
         if any(run.broke for run in self.runs):
-            said.append("A run that diverged or failed was given the worst score of its task.")
+            said.append(
+                "A run that diverged or failed was given the lowest score that its game allows. "
+                "Where that is unknown, it was put last, and ranks were tested in place of scores."
+            )
         left_out = sum(not run.counts for run in self.runs)
         if left_out:
             said.append(f"{left_out} of {len(self.runs)} runs had no score, and were left out.")
@@ -255,11 +302,19 @@ class Analysis:
         )
 
     def _how_tested(self) -> Iterator[str]:
+        baseline = "the one before it" if self.against == "previous" else "the baseline"
         yield (
-            "Variants were compared with the baseline by a two-sided permutation test of the mean "
-            "score, with Holm's correction for the number of comparisons, at the 0.05 level."
+            f"Each variant's mean score was compared with that of {baseline} by a two-sided Welch "
+            "test at the 0.05 level, with Bonferroni's correction for the number of comparisons, "
+            "which the intervals of differences share. A mean has Student's 95% interval."
         )
-        yield "Intervals are 95% intervals: Student's for a mean, and Welch's for a difference."
+        yield (
+            "To allow for scores with two peaks, the standard deviation of n runs was multiplied "
+            "by n / (n - 1), the pooled standard error was used where it was the larger, and no p "
+            "was taken as less than the least that a permutation test could give. From ten runs "
+            "on each side, a difference was also called if all of one side's beat all of the "
+            "other's on each task."
+        )
         if self.in_batches:
             yield (
                 f"Seeds were added {BATCH} at a time, up to {BATCH * LOOKS}, while a comparison "
@@ -274,11 +329,14 @@ class Analysis:
                     "Each task's scores were normalised from 0 to 1, between the lowest and the "
                     "highest that the game allows or, where those are unknown, that any run got."
                 )
-            yield (
-                "The test over all tasks is of each seed's mean over the tasks. The probability of "
-                "improvement is averaged over the tasks, and the interval of the interquartile "
-                "mean (IQM) is from a bootstrap stratified by task (Agarwal et al., 2021)."
-            )
+            if self.overall.tasks_share_seeds:
+                yield "The tasks shared their seeds, so each seed's mean over them was one score."
+            else:
+                yield (
+                    "Each task had seeds of its own, and the test over all tasks was stratified by "
+                    "task. So was the bootstrap of the interquartile mean (IQM; Agarwal et al., "
+                    "2021), whose interval was widened to allow for few seeds."
+                )
 
     # Notes
 
@@ -288,9 +346,9 @@ class Analysis:
         notes: list[str] = []
         for task in self.tasks:
             for group in task.groups:
-                notes += _notes_on_runs("Seed", group.runs, task.worst_score is not None)
+                notes += _notes_on_runs("Seed", group.runs, math.isfinite(task.worst_score))
         for search in self.searches.values():
-            notes += _notes_on_runs("Tuning seed", search.runs, has_worst_score=True)
+            notes += _notes_on_runs("Tuning seed", search.runs, has_worst_score=False)
             notes += search.notes()
         for task in self.tasks:
             notes += _notes_on_fairness(task)
@@ -314,7 +372,11 @@ class Analysis:
 def _notes_on_runs(kind: str, runs: Sequence[RunResult], has_worst_score: bool) -> Iterator[str]:
     for run in runs:
         if run.status != "finished":
-            effect = "counts as the worst score" if run.broke and has_worst_score else "is left out"
+            effect = "is left out"
+            if run.broke:
+                effect = (
+                    "counts as the worst score" if has_worst_score else "counts as the worst run"
+                )
             cause = f"{run.status} ({run.reason.rstrip('.')})"
             if run.trained:
                 effect, cause = "is left out of the scores", run.reason
@@ -331,7 +393,7 @@ def _notes_on_fairness(task: TaskResults) -> Iterator[str]:
         yield f"The budgets differ: from {min(frames):,} to {max(frames):,} frames."
     baseline_scores = task.by_seed(task.baseline)
     for group in task.groups[1:]:
-        if task.by_seed(group) == baseline_scores and len(set(present(baseline_scores))) > 1:
+        if task.by_seed(group) == baseline_scores and len(set(baseline_scores.values())) > 1:
             yield (
                 f"{group.label} scored exactly as {task.baseline.name} did with every seed, so "
                 "what sets it apart may have had no effect at all."
@@ -352,8 +414,8 @@ def _lesson_of_two_rates(low: Comparison, high: Comparison, decimals: int) -> st
     if high.verdict == "better":
         robust, fragile = fragile, robust
     best = {
-        low.variant: max(present([low.score, high.score])),
-        low.baseline: max(present([low.baseline_score, high.baseline_score])),
+        low.variant: max(low.score or 0, high.score or 0),
+        low.baseline: max(low.baseline_score or 0, high.baseline_score or 0),
     }
     return (
         f"{fragile} falls behind {robust} at the high rate, but was not shown to at the low one. "
@@ -363,30 +425,16 @@ def _lesson_of_two_rates(low: Comparison, high: Comparison, decimals: int) -> st
     )
 
 
-def _summary_row(
-    task: str, variant: str, scores: list[float], iqm: Estimate | None, one: Comparison | None
-) -> Settings:
+def _summary_row(task: str, variant: str, sheet: ScoreSheet, one: Comparison | None) -> Settings:
     row: Settings = dict.fromkeys(SUMMARY_COLUMNS)
-    row |= dict(task=task, variant=variant, seeds=len(scores))
-    if scores:
-        row["score"], row["score_low"], row["score_high"] = mean_estimate(scores)
-    if iqm:
-        row["iqm"], row["iqm_low"], row["iqm_high"] = iqm
-    if one and one.difference is not None:
+    row |= dict(task=task, variant=variant, seeds=len(sheet.seed_means(variant)))
+    row["score"], row["score_low"], row["score_high"] = map(known, sheet.mean(variant))
+    row["iqm"], row["iqm_low"], row["iqm_high"] = map(known, sheet.iqm(variant))
+    if one and one.probability_of_improvement is not None:
         row |= dict(baseline=one.baseline, difference=one.difference, p=one.p, verdict=one.verdict)
         row["difference_low"], row["difference_high"] = one.interval or (None, None)
         row["probability_of_improvement"] = one.probability_of_improvement
     return row
-
-
-def _as_table(rows: list[dict[str, str]]) -> Table:
-    """Columns that are empty in every row are left out."""
-    shown = [name for name in rows[0] if any(row[name] for row in rows)]
-    return [shown, *([row[name] or "-" for name in shown] for row in rows)]
-
-
-def _mean_text(scores: list[float], decimals: int) -> str:
-    return mean_estimate(scores).text(decimals) if scores else ""
 
 
 def _median_steps(group: Group, score: int) -> str:

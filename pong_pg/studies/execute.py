@@ -207,10 +207,12 @@ def registrations(env: str) -> list[str]:
 
 
 def try_out(settings: Settings, owner: Path) -> None:
-    """Build a variant's trainer once, so that a mistake shows now and not in every run."""
-    few_envs = settings | {"num_envs": min(2, settings["num_envs"])}
-    with kept_env(settings, owner), open_trainer(Config(**few_envs)):
-        pass
+    """Do what a run does before its first update, so that a mistake shows now and not in each."""
+    config = Config(**settings)
+    if config.tensorboard:
+        require_extra("tensorboard", "tensorboard", "--tensorboard")
+    with kept_env(settings, owner), open_trainer(config) as trainer:
+        trainer.policy.trunk.try_out()
 
 
 def train_run(path: Path) -> Failure | None:

@@ -182,8 +182,7 @@ def _defaults(given: Settings) -> Settings:
 # The table
 
 
-def listing_table(runs: Sequence[ListedRun]) -> list[list[str]]:
-    """A header, and a row for each run. A column that is empty in every row is left out."""
+def listing_table(runs: Sequence[ListedRun]) -> list[dict[str, str]]:
     several_games = len({run.game for run in runs if run.game}) > 1
     rows = []
     for run in runs:
@@ -200,8 +199,7 @@ def listing_table(runs: Sequence[ListedRun]) -> list[list[str]]:
                 "what sets it apart": _as_flags(run.apart),
             }
         )
-    shown = [name for name in rows[0] if any(row[name] for row in rows)]
-    return [shown, *([row[name] or "-" for name in shown] for row in rows)]
+    return rows
 
 
 def listing_notes(runs: Sequence[ListedRun]) -> list[str]:

@@ -15,13 +15,13 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns, without_lockstep
-from pong_pg.maths.intervals import mean_estimate
+from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.curves import band_of, curves_of
 from pong_pg.studies.illustrations import RATIOS
 from pong_pg.studies.listing import MOST_LINES, ListedRun, lines_of
-from pong_pg.studies.results import Group, RunResult, TaskResults, metrics_with_values
-from pong_pg.studies.statistics import Curve, band_of, smoothed
+from pong_pg.studies.results import Group, TaskResults, metrics_with_values
+from pong_pg.studies.scores import ScoreSheet
 from pong_pg.studies.study import folder_name
 from pong_pg.studies.tuning import Search
 from pong_pg.support.errors import printable
@@ -87,11 +87,11 @@ def paper_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
         yield "overall", overall
     for task in analysis.tasks[:MAX_TASKS]:
         ending = f"-{folder_name(task.name)}" if len(analysis.tasks) > 1 else ""
-        scores = _scores_by_variant(task, task.judged_on)
-        if scores:
-            figure = Figure(figsize=(PAPER_WIDTH, _height_for(len(scores))), layout="constrained")
+        sheet = ScoreSheet([task])
+        if _rows_of(sheet):
+            figure = Figure(figsize=(PAPER_WIDTH, _height_for(sheet)), layout="constrained")
             axes = figure.add_subplot()
-            _draw_scores(axes, scores, task.baseline.name, colours)
+            _draw_scores(axes, sheet, colours)
             axes.set_xlabel(SCORE_TITLES[task.judged_on])
             yield f"scores{ending}", figure
         if task.progress_metric:
@@ -100,7 +100,9 @@ def paper_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
             figure = Figure(figsize=(PAPER_WIDTH, height), layout="constrained")
             axes = _add_panel(figure, 1, 1, 1)
             for group in groups:
-                _draw_curves(axes, group, "steps", task.progress_metric, colours[group.name])
+                _draw_curves(
+                    axes, Panel(task, "steps", task.progress_metric), group, colours[group.name]
+                )
             axes.set(xlabel="Steps", ylabel=TITLES[task.progress_metric], xlim=(0, None))
             _add_legend(figure, {group.name: colours[group.name] for group in groups}, columns=2)
             yield f"curves{ending}", figure
@@ -119,10 +121,6 @@ def _colours(analysis: Analysis) -> Colours:
 def _plain(name: str) -> str:
     """A user's name, made short enough to fit, and kept from being read as a formula."""
     return (name if len(name) <= 36 else name[:35] + "…").replace("$", r"\$")
-
-
-def _height_for(rows: int) -> float:
-    return 1.2 + 0.36 * rows
 
 
 def _grid(count: int, columns: int = 3, legend: Colours | None = None) -> tuple[Figure, list[Axes]]:
@@ -156,26 +154,31 @@ def _title(what: str, task: TaskResults, several_tasks: bool) -> str:
 # Final scores
 
 
-def _scores_by_variant(task: TaskResults, kind: str) -> dict[str, list[float]]:
-    scores = {group.name: task.scores(group, kind) for group in task.ranking[: 3 * MAX_VARIANTS]}
-    return {name: values for name, values in scores.items() if values}
+def _rows_of(sheet: ScoreSheet) -> list[str]:
+    return [name for name in sheet.ranking() if sheet.seed_means(name)][: 3 * MAX_VARIANTS]
 
 
-def _draw_scores(
-    axes: Axes, scores: Mapping[str, list[float]], baseline: str, colours: Colours
-) -> None:
+def _height_for(sheet: ScoreSheet) -> float:
+    return 1.2 + 0.36 * len(_rows_of(sheet))
+
+
+def _draw_scores(axes: Axes, sheet: ScoreSheet, colours: Colours) -> None:
     """A row for each variant, with a dot for each seed and a bar for the mean's interval."""
-    for row, (name, values) in enumerate(scores.items()):
-        centre, low, high = mean_estimate(values)
+    labels = []
+    for row, name in enumerate(_rows_of(sheet)):
+        values = sheet.seed_means(name)
+        centre, low, high = sheet.mean(name)
         bar: dict[str, Any] = dict(linewidth=9, alpha=0.3, solid_capstyle="butt")
-        axes.plot(np.array([low, high], float), [row, row], color=colours[name], **bar)
+        axes.plot([low, high], [row, row], color=colours[name], **bar)
         heights = row + np.linspace(-0.15, 0.15, len(values)) if len(values) > 1 else [row]
         axes.plot(values, heights, "o", color=colours[name], markersize=4)
         axes.plot(centre, row, "|", color="black", markersize=16)
-        if name == baseline:
+        if name == sheet.names[0]:
             axes.axvline(centre, color="grey", linestyle=":", linewidth=1)
-    axes.set_ylim(len(scores) - 0.5, -0.5)
-    axes.set_yticks(range(len(scores)), [_plain(name) for name in scores])
+        broken = values.count(-math.inf)  # these have no dot
+        labels.append(_plain(name) + (f" ({broken} broke)" if broken else ""))
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.set_yticks(range(len(labels)), labels)
     axes.grid(axis="x", alpha=0.25)
 
 
@@ -186,36 +189,34 @@ def _scores_figure(
     wanted = [(task, task.judged_on) for task in tasks]
     if len(tasks) == 1:
         wanted += [(tasks[0], kind) for kind in SCORE_TITLES if kind != tasks[0].judged_on]
-    panels = [(task, kind, _scores_by_variant(task, kind)) for task, kind in wanted]
-    panels = [(task, kind, scores) for task, kind, scores in panels if scores]
-    if not panels:
+    sheets = [ScoreSheet([task], kind) for task, kind in wanted]
+    sheets = [sheet for sheet in sheets if _rows_of(sheet)]
+    if not sheets:
         return None
-    columns = min(len(panels), 2)
-    rows = math.ceil(len(panels) / columns)
-    height = rows * _height_for(max(len(scores) for _, _, scores in panels))
+    columns = min(len(sheets), 2)
+    rows = math.ceil(len(sheets) / columns)
+    height = rows * max(map(_height_for, sheets))
     figure = Figure(figsize=(PAGE_WIDTH, height), layout="constrained")
-    for place, (task, kind, scores) in enumerate(panels, start=1):
+    for place, sheet in enumerate(sheets, start=1):
         axes = figure.add_subplot(rows, columns, place)
         if one_scale:
             axes.sharex(figure.axes[0])
-        _draw_scores(axes, scores, task.baseline.name, colours)
-        axes.set_title(_title(SCORE_TITLES[kind], task, len(tasks) > 1))
-        if task.score_range:
-            axes.set_xlim(task.score_range[0] - 1, task.score_range[1] + 1)
+        _draw_scores(axes, sheet, colours)
+        axes.set_title(_title(SCORE_TITLES[sheet.judged_on], sheet.tasks[0], len(tasks) > 1))
+        if sheet.score_range:
+            low, high = sheet.score_range
+            axes.set_xlim(low - (high - low) / 40, high + (high - low) / 40)
     return figure
 
 
 def _overall_figure(analysis: Analysis, colours: Colours, width: float) -> Figure | None:
-    if analysis.overall is None:
+    sheet = analysis.overall
+    if sheet is None or not _rows_of(sheet):
         return None
-    estimates = list(analysis.overall.estimates().items())[: 3 * MAX_VARIANTS]
-    scores = {name: means for name, (means, _) in estimates if means}
-    if not scores:
-        return None
-    figure = Figure(figsize=(width, _height_for(len(scores))), layout="constrained")
+    figure = Figure(figsize=(width, _height_for(sheet)), layout="constrained")
     axes = figure.add_subplot()
-    _draw_scores(axes, scores, analysis.variant_names[0], colours)
-    score = "Normalised score" if analysis.overall.normalised else "Final score"
+    _draw_scores(axes, sheet, colours)
+    score = "Normalised score" if sheet.normalised else "Final score"
     axes.set_xlabel(f"{score}, mean over all tasks")
     return figure
 
@@ -223,32 +224,20 @@ def _overall_figure(analysis: Analysis, colours: Colours, width: float) -> Figur
 # Curves
 
 
-def _curves_of(runs: Sequence[RunResult], x: str, y: str) -> list[Curve]:
-    curves = []
-    for run in runs:
-        if x not in run.metrics or y not in run.metrics or not np.isfinite(run.metrics[y]).any():
-            continue
-        values = run.metrics[y]
-        has_rallies = "points_won" in run.metrics
-        if has_rallies and y != "expected_score" and not run.settings["fresh_rollouts"]:
-            values = without_lockstep(values, run.settings["rollout_steps"])
-        curves.append(smoothed(run.metrics[x], values))
-    return curves
-
-
 def _draw_curves(
-    axes: Axes, group: Group, x: str, y: str, colour: Any, band_style: str = "whole"
+    axes: Axes, panel: Panel, group: Group, colour: Any, band_style: str = "whole"
 ) -> None:
     """Draw the mean of the runs that trained to their end, as far as all of them reach.
 
     Whatever that leaves out is drawn as thin lines, one for each run. `band_style` is "whole",
     "none", or "cropped", which keeps a wide interval from stretching the axis.
     """
+    task, x, y = panel
     trained = [run for run in group.runs if run.trained]
-    complete = _curves_of(trained, x, y)
-    loose = _curves_of([run for run in group.runs if not run.trained], x, y)
+    complete = curves_of(trained, x, y)
+    loose = curves_of([run for run in group.runs if not run.trained], x, y)
     # A seed that never ended a game has no scores. A mean of the others would flatter its variant.
-    band = band_of(complete) if len(complete) == len(trained) else None
+    band = band_of(complete, task, y) if len(complete) == len(trained) else None
     if band is None:
         loose += complete
     else:
@@ -275,7 +264,7 @@ def _draw_panel(axes: Axes, panel: Panel, colours: Colours, several_tasks: bool)
     groups = panel.task.groups[:MAX_VARIANTS]
     band_style = "cropped" if len(groups) <= FEW_VARIANTS else "none"
     for group in groups:
-        _draw_curves(axes, group, panel.x, panel.y, colours[group.name], band_style)
+        _draw_curves(axes, panel, group, colours[group.name], band_style)
     title = _title(TITLES.get(panel.y) or _plain(panel.y), panel.task, several_tasks)
     axes.set(title=title, xlabel=panel.x, xlim=(0, None))
     if panel.y == "kl":
@@ -313,13 +302,13 @@ def _learning_figure(
 
 def _panel_for_each_variant(panel: Panel, colours: Colours) -> Figure:
     task, x, y = panel
-    groups = [group for group in task.ranking if _curves_of(group.runs, x, y)][:MAX_VARIANTS]
+    groups = [group for group in task.ranking if curves_of(group.runs, x, y)][:MAX_VARIANTS]
     figure, all_axes = _grid(len(groups), columns=5)
     figure.suptitle(f"{TITLES[y]} against {x}. Black is {_plain(task.baseline.name)}.")
     for axes, group in zip(all_axes, groups, strict=True):
         axes.sharey(all_axes[0])
-        _draw_curves(axes, task.baseline, x, y, "black", "none")
-        _draw_curves(axes, group, x, y, colours[group.name], "cropped")
+        _draw_curves(axes, panel, task.baseline, "black", "none")
+        _draw_curves(axes, panel, group, colours[group.name], "cropped")
         axes.set_title(_plain(group.name), fontsize=10)
     return figure
 
@@ -431,7 +420,7 @@ def _draw_runs(row: SubFigure, game: str, runs: Sequence[ListedRun]) -> None:
         style["linestyle"] = LINE_STYLES[number // 10]
         keys.append(Line2D([], [], **style))
         for title, metric in lines_of(run).items():
-            ((steps, values),) = _curves_of([run.result], "steps", metric)
+            ((steps, values),) = curves_of([run.result], "steps", metric)
             # A dot marks the end, which also keeps a line of one point from being invisible.
             plots[title].plot(steps, values, marker="o", markersize=4, markevery=[-1], **style)
 

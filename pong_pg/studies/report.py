@@ -1,7 +1,6 @@
 """Writes a study's tables, its figures, a report.html that needs no other file, and paper/."""
 
 import base64
-import csv
 import io
 import warnings
 from collections.abc import Sequence
@@ -14,29 +13,17 @@ import matplotlib
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from pong_pg.settings.values import flag
-from pong_pg.studies.analysis import Analysis, Table
+from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.illustrations import Video, objective_shape, record_video
 from pong_pg.studies.listing import ListedRun, listing_notes, listing_table
 from pong_pg.studies.plots import MAX_VARIANTS, listing_figure, paper_figures, report_figures
-from pong_pg.studies.results import differing_settings
+from pong_pg.studies.tables import as_csv, as_html, as_latex
 from pong_pg.support.errors import optional
 from pong_pg.support.files import write_tree, write_whole
 from pong_pg.support.workers import WorkerPool
 from pong_pg.training.code import uses_own_code
 
 MAX_VIDEOS = 6
-LATEX_ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # At the start of a row, these two would be read as arguments of the line break before it.
-    "[": "{[}",
-    "*": "{*}",
-}
 
 
 def write_report(
@@ -90,16 +77,16 @@ def write_report(
 def write_tables(analysis: Analysis, out: Path) -> None:
     with optional("new results.csv"):  # it may be open in a spreadsheet
         runs = [run for group in analysis.groups for run in group.runs]
-        write_whole(out / "results.csv", _csv([run.identity | run.figures for run in runs]))
+        write_whole(out / "results.csv", as_csv([run.identity | run.figures for run in runs]))
         if analysis.searches:
-            write_whole(out / "trials.csv", _csv(analysis.trial_rows()))
+            write_whole(out / "trials.csv", as_csv(analysis.trial_rows()))
     paper = {
-        "summary.tex": _latex(analysis.grid() or analysis.table()),
+        "summary.tex": as_latex(analysis.grid() or analysis.table()),
         "method.txt": analysis.method() + "\n",
     }
     write_tree(out / "paper", {name: text.encode(errors="replace") for name, text in paper.items()})
     with optional("new summary.csv"):
-        write_whole(out / "paper" / "summary.csv", _csv(analysis.summary_rows()))
+        write_whole(out / "paper" / "summary.csv", as_csv(analysis.summary_rows()))
 
 
 def _runs_to_film(analysis: Analysis) -> dict[str, Any]:
@@ -125,44 +112,15 @@ def _page(
     command: str,
     listing: Sequence[ListedRun],
 ) -> str:
-    names = differing_settings([group.settings for group in analysis.groups])
-    differences = [["variant", *map(flag, names)]]
-    for group in analysis.groups:
-        differences.append([group.label, *(group.settings[name] for name in names)])
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
     return page.render(
         analysis=analysis,
         envs=list(dict.fromkeys(run.settings["env"] for run in analysis.runs)),
-        decimals=(analysis.overall or analysis.tasks[0]).decimals,
+        as_html=as_html,
         pictures=pictures,
         videos=videos,
-        differences=differences if names else None,
         command=command,
         listing=listing_table(listing) if listing else None,
         listing_notes=listing_notes(listing),
     )
-
-
-def _csv(rows: list[dict[str, Any]]) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_not_a_formula, names))
-    for row in rows:
-        writer.writerow(_not_a_formula(row.get(name)) for name in names)
-    return text.getvalue()
-
-
-def _not_a_formula(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
-
-
-def _latex(table: Table) -> str:
-    """A tabular environment that needs no package."""
-    escapes = str.maketrans(LATEX_ESCAPES)
-    header, *rows = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in table)
-    begin = r"\begin{tabular}{" + "l" * len(table[0]) + "}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])

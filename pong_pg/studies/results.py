@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from pong_pg.games.rules import parse_atari_id
 from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import RUN_FORMAT
 from pong_pg.settings.values import Settings
-from pong_pg.studies.statistics import present
 from pong_pg.studies.study import PlannedRun, label_of, load_study
 from pong_pg.support.errors import InputError, MachineError
 from pong_pg.support.files import NewerFormat, read_json, write_json
@@ -36,6 +36,15 @@ MILESTONES = {0: 0.5, 18: 21 / 24}
 # A run without expected scores has the first of these as its learning curve. Whole games of Pong
 # end too late in a short run to make one.
 PROGRESS_METRICS = ("points_won", "window_score", "score")
+# The lowest and highest scores that Gymnasium's classic games allow.
+SCORE_RANGES = {
+    "CartPole-v0": (0.0, 200.0),
+    "CartPole-v1": (0.0, 500.0),
+    "Acrobot-v1": (-500.0, 0.0),
+    "MountainCar-v0": (-200.0, 0.0),
+    "Pendulum-v1": (-3255.0, 0.0),
+}
+SMALL_SHARE = 0.05  # A difference or a gain is small if it is within this share of a score's scale.
 
 
 class Failure(NamedTuple):
@@ -108,6 +117,16 @@ class RunResult:
         share = np.where(steps > 10_000, self.metrics["points_won"], 0)  # early wins can be luck
         reached = {score: steps[share >= needed] for score, needed in MILESTONES.items()}
         return {score: int(at[0]) if at.size else None for score, at in reached.items()}
+
+    @property
+    def first_score(self) -> float | None:
+        """Its first score in training, if that came early enough to show where it began."""
+        for name in ("expected_score", "score"):
+            values = self.metrics.get(name, np.zeros(0))
+            early = values[: math.ceil(len(values) / 10)]
+            if np.isfinite(early).any():
+                return float(early[np.isfinite(early)][0])
+        return None
 
     @property
     def area(self) -> float | None:
@@ -197,7 +216,8 @@ class Group:
 
 def _mean_area(areas: list[float | None]) -> float | None:
     """None unless every run has a curve, since those without are the slowest."""
-    return fmean(present(areas)) if areas and None not in areas else None
+    known = [area for area in areas if area is not None]
+    return fmean(known) if areas and known == areas else None
 
 
 class TaskResults:
@@ -212,7 +232,6 @@ class TaskResults:
 
         game = game_class(runs[0].settings["env"])
         self.has_rallies = game.has_rallies
-        self.score_range = game.score_range
         scored = [run.summary for run in runs if run.status == "finished"]
         self.has_sticky = bool(scored) and all(s["score_sticky"] is not None for s in scored)
         # Training with sticky actions aims at the sticky score. Each run measures that score at
@@ -222,14 +241,22 @@ class TaskResults:
         self.judged_on = "score_sticky" if by_sticky else "score"
 
         scores = [summary[self.judged_on] for summary in scored]
-        # A broken run gets this score. Leaving it out would reward a variant for breaking.
-        self.worst_score = self.score_range[0] if self.score_range else min(scores, default=None)
+        self.score_range = game.score_range or SCORE_RANGES.get(runs[0].settings["env"])
+        low, high = self.score_range or (-math.inf, math.inf)
+        if not all(low <= score <= high for score in scores):
+            self.score_range = None  # the env has been changed, and has kept its name
+        # A broken run gets this score. Leaving it out would reward a variant for breaking, and the
+        # lowest score of the other runs might be a good one.
+        self.worst_score = self.score_range[0] if self.score_range else -math.inf
         small_scores = not self.score_range and max(map(abs, scores), default=0) < 5
         self.decimals = 3 if small_scores else 1
 
     @property
     def baseline(self) -> Group:
         return self.groups[0]
+
+    def group(self, name: str) -> Group:
+        return next(group for group in self.groups if group.name == name)
 
     @cached_property
     def ranking(self) -> list[Group]:
@@ -245,21 +272,29 @@ class TaskResults:
         known = metrics_with_values(runs)
         return next((name for name in PROGRESS_METRICS if name in known), None)
 
-    def score_of(self, run: RunResult, kind: str = "") -> float | None:
-        """`kind` is score or score_sticky. By default it is the one that is judged."""
-        if run.broke:
-            return self.worst_score
-        return run.summary[kind or self.judged_on] if run.counts else None
+    def score_of(self, run: RunResult, kind: str = "") -> float:
+        """The score of a run that counts. By default, `kind` is the one that is judged."""
+        return self.worst_score if run.broke else run.summary[kind or self.judged_on]
 
-    def by_seed(self, group: Group, kind: str = "") -> list[float | None]:
+    def by_seed(self, group: Group, kind: str = "") -> dict[int, float]:
         """The scores in the order of their seeds. A seed that is there twice counts once."""
-        runs = {run.seed: run for run in sorted(group.runs, key=lambda run: run.counts)}
-        return [self.score_of(runs[seed], kind) for seed in sorted(runs)]
-
-    def scores(self, group: Group, kind: str = "") -> list[float]:
         if kind == "score_sticky" and not self.has_sticky:
-            return []
-        return present(self.by_seed(group, kind))
+            return {}
+        runs = sorted((run for run in group.runs if run.counts), key=lambda run: run.seed)
+        return {run.seed: self.score_of(run, kind) for run in runs}
+
+    def scores(self, group: Group) -> list[float]:
+        return list(self.by_seed(group).values())
+
+    def learned_nothing(self, group: Group) -> bool:
+        """Whether its finished runs are known to have ended about where they began, or lower."""
+        starts = [run.first_score for run in group.finished if run.first_score is not None]
+        start = fmean(starts) if starts else self.worst_score
+        if not group.finished or not math.isfinite(start):
+            return False
+        low, high = self.score_range or (0, abs(start))
+        end = fmean(map(self.score_of, group.finished))
+        return end <= start + SMALL_SHARE * (high - low)
 
     def median_run(self, group: Group) -> RunResult | None:
         ranked = sorted(group.finished, key=lambda run: run.summary[self.judged_on])
@@ -304,7 +339,8 @@ def differing_settings(all_settings: Sequence[Settings]) -> list[str]:
 def find_runs(places: Sequence[Path], leave_out: Collection[Path] = ()) -> list[PlannedRun]:
     """The runs in some studies, run folders, or parents of run folders.
 
-    Outside a study, the runs in one parent that have the same settings make one variant.
+    Outside a study, the runs in one parent that have the same settings make one variant. Tuning
+    runs are left out, because the best of them owes part of its score to having been picked.
     """
     runs: list[PlannedRun] = []
     alike: dict[tuple[str, tuple[Any, ...]], list[PlannedRun]] = defaultdict(list)
@@ -318,6 +354,12 @@ def find_runs(places: Sequence[Path], leave_out: Collection[Path] = ()) -> list[
         folders = sorted(file.parent for file in place.rglob("config.toml"))
         if not folders:
             raise InputError(f"there are no runs in {place}. Name run folders, or their parent.")
+        folders = [folder for folder in folders if not _is_of_tuning(folder)]
+        if not folders:
+            raise InputError(
+                f"{place} holds only tuning runs, which are no evidence. Their scores are in their "
+                "study's trials.csv."
+            )
         for folder in (RunFolder(path) for path in folders if path not in leave_out):
             settings = folder.read_settings()
             parent = "" if folder.path == place else str(place)
@@ -342,6 +384,11 @@ def find_runs(places: Sequence[Path], leave_out: Collection[Path] = ()) -> list[
         taken.add(name)
         runs += [run._replace(variant=name) for run in members]
     return runs
+
+
+def _is_of_tuning(folder: Path) -> bool:
+    where = folder.resolve().as_posix()
+    return bool(re.search(r"/tuning/(trial-\d+/seed-\d+|control-[a-z0-9-]+)$", where))
 
 
 def run_name(folder: Path, places: Sequence[Path]) -> str:

@@ -6,11 +6,11 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from pong_pg.games.rules import parse_atari_id
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.comparisons import known
 from pong_pg.studies.execute import (
     SLOW_IMPORTS,
     Executor,
@@ -31,6 +31,7 @@ from pong_pg.studies.listing import (
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import Request
 from pong_pg.studies.results import RunResult, differing_settings, find_runs, read_run
+from pong_pg.studies.scores import ScoreSheet
 from pong_pg.studies.study import (
     SEEDS_IN_A_TRIAL,
     PlannedRun,
@@ -39,6 +40,7 @@ from pong_pg.studies.study import (
     load_study,
     with_values,
 )
+from pong_pg.studies.tables import as_lines, data_frame
 from pong_pg.studies.tuning import Search, next_round
 from pong_pg.support.errors import (
     InputError,
@@ -92,7 +94,7 @@ class StudyResult:
     @property
     def runs(self) -> "DataFrame":
         """A row for each run, with a column for each setting that varies."""
-        return _data_frame([labels | run.figures for run, labels in self._labelled_runs()])
+        return data_frame([labels | run.figures for run, labels in self._labelled_runs()])
 
     @property
     def curves(self) -> "DataFrame":
@@ -102,30 +104,28 @@ class StudyResult:
             names = [f"{name}_metric" if name in labels else name for name in run.metrics]
             for update in zip(*run.metrics.values(), strict=True):
                 rows.append(labels | dict(zip(names, update, strict=True)))
-        return _data_frame(rows)
+        return data_frame(rows)
 
     @property
     def trials(self) -> "DataFrame":
         """A row for each run of the tuning, with the values that it tried."""
-        return _data_frame(self._analysis.trial_rows())
+        return data_frame(self._analysis.trial_rows())
 
     def as_dict(self) -> dict[str, Any]:
         """What `compare.py --json` prints."""
         analysis = self._analysis
         records = {}
         for task in analysis.tasks:
+            sheet = ScoreSheet([task])
             for group in task.groups:
-                scores = task.scores(group)
-                record = _variant_record(group.name, scores, analysis.tuned(group), group.area)
+                record = _variant_record(group.name, sheet, analysis.tuned(group), group.area)
                 records[group.label] = record
         variants = []
         if analysis.study and analysis.overall:
-            estimates = analysis.overall.estimates()
             for name in analysis.variant_names:
-                means, iqm = estimates[name]
-                record = _variant_record(name, means, tuned={}, area=None)
-                record["iqm"] = iqm.centre if iqm else None
-                record["iqm_interval"] = (iqm.low, iqm.high) if iqm else None
+                record = _variant_record(name, analysis.overall, tuned={}, area=None)
+                iqm = analysis.overall.iqm(name)
+                record |= {"iqm": known(iqm.centre), "iqm_interval": iqm.ends}
                 record["by_task"] = [
                     records[label_of(name, task.name)] | {"task": task.values}
                     for task in analysis.study.tasks
@@ -133,19 +133,21 @@ class StudyResult:
                 variants.append(record)
         else:
             variants = [records[name] for name in analysis.variant_names]
+        notes = analysis.failures_to_learn() + analysis.notes
         result: dict[str, Any] = dict(
-            comparisons=self.comparisons, variants=variants, notes=analysis.notes, out=str(self.out)
+            comparisons=self.comparisons, variants=variants, notes=notes, out=str(self.out)
         )
         if self._listing:
             result["runs"] = [run.as_dict() for run in self._listing]
-            result["notes"] = analysis.notes + listing_notes(self._listing)
+            result["notes"] = notes + listing_notes(self._listing)
         return result
 
     def __repr__(self) -> str:
         analysis = self._analysis
-        lines = [*aligned(analysis.table()), ""]
+        lines = [*as_lines(analysis.table()), ""]
         if analysis.overall:
-            lines += [*aligned(analysis.grid()), ""]
+            lines += [*as_lines(analysis.grid()), ""]
+        lines += analysis.failures_to_learn()
         lessons = analysis.what_the_rates_show()
         if lessons:  # A verdict on the mean of two rates would mislead, so it gives way to these.
             lines += [*analysis.verdicts_by_task(), *lessons]
@@ -159,7 +161,7 @@ class StudyResult:
                 lines.append(differences)
         lines += [f"Note: {note}" for note in analysis.notes]
         if self._listing:  # It comes last, where a terminal still shows it.
-            lines += ["", *aligned(listing_table(self._listing)), *listing_notes(self._listing)]
+            lines += ["", *as_lines(listing_table(self._listing)), *listing_notes(self._listing)]
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
@@ -219,12 +221,22 @@ def report_on(places: list[Path], out: Path | None) -> StudyResult:
         runs = [read_run(run) for run in find_runs(places, leave_out=unreadable)]
         if not runs:
             raise InputError(next(iter(unreadable.values())))
-        analysis = Analysis(runs)
+        analysis = Analysis(runs, in_batches=_any_added_in_batches(runs))
         listing = list_runs(places, runs, unreadable)
     out = out or new_folder("studies", "report")
     _require_unused(out, REPORT_FILES)
     with locked(out), contextlib.closing(WorkerPool(1, *SLOW_IMPORTS)) as pool:
         return _report(analysis, out, command("compare", *places), False, pool, listing)
+
+
+def _any_added_in_batches(runs: Sequence[RunResult]) -> bool:
+    """Runs that stopped coming once they had a verdict need the stricter test wherever they are."""
+    for folder in {run.folder.path.resolve().parent.parent for run in runs}:
+        with contextlib.suppress(InputError):
+            study = load_study(folder)
+            if study and study.in_batches:
+                return True
+    return False
 
 
 def _plan_in_folder(request: Request) -> tuple[Study, Study | None, Path]:
@@ -328,7 +340,7 @@ def _train(study: Study, out: Path, executor: Executor, watch: Watch | None) -> 
         train(study, study.runs(out), _size_in_words(study))
         if not study.in_batches:
             return study
-        larger = study.with_seeds(_analyse(study, out).seeds_wanted)
+        larger = study.with_seeds(_analyse(study, out).seeds_wanted())
         if larger == study:
             return study
         study = larger
@@ -344,7 +356,8 @@ def _size_in_words(study: Study) -> str:
 
 def _analyse(study: Study, out: Path) -> Analysis:
     searches = [Search(variant, out) for variant in study.variants if variant.trials]
-    return Analysis([read_run(run) for run in study.runs(out)], study, searches)
+    runs = [read_run(run) for run in study.runs(out)]
+    return Analysis(runs, study, searches, in_batches=study.in_batches)
 
 
 def _report(
@@ -362,13 +375,8 @@ def _report(
 
 
 def _variant_record(
-    name: str, scores: list[float], tuned: dict[str, Any], area: float | None
+    name: str, sheet: ScoreSheet, tuned: dict[str, Any], area: float | None
 ) -> dict[str, Any]:
-    mean = fmean(scores) if scores else None
-    return dict(name=name, tuned=tuned, scores=scores, score=mean, area=area)
-
-
-def _data_frame(rows: list[dict[str, Any]]) -> "DataFrame":
-    import pandas  # it is slow to import, and the commands do without it
-
-    return pandas.DataFrame(rows)
+    scores = list(map(known, sheet.seed_means(name)))
+    score = known(sheet.mean(name).centre)
+    return dict(name=name, tuned=tuned, scores=scores, score=score, area=area)

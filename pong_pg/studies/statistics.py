@@ -1,237 +1,205 @@
-"""Intervals and tests that can be trusted with only a few seeds. All of it is plain arithmetic."""
+"""Intervals and tests that can be trusted with a few seeds, even if a variant is unstable.
+
+Everything here is plain arithmetic on scores. The last axis of an array is the seeds, and any axes
+before it are separate studies, so benchmarks/studies.py can simulate many thousands at once. What
+cannot be known is NaN.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import combinations
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # it loads scipy.stats, which is slow to import, only when that is first used
 
-from pong_pg.maths.intervals import ALPHA, Estimate, mean_estimate, t_quantile
+from pong_pg.maths.intervals import ALPHA
 
-RUNS_FOR_IQM = 10  # with fewer, the bootstrap's interval is much too narrow
-MAX_SPLITS, BOOTSTRAP_SAMPLES = 20_000, 2000
+# If half of a variant's runs go well and half go badly, then five runs all go the same way once in
+# 16 times, and four once in 8. No method can tell that from a steady variant.
+FEWEST_SEEDS = 5
+MANY_RUNS = 10  # The same happens to this many only once in 512 times.
+FEWEST_ON_A_TASK = 3  # With MANY_RUNS in all, each task can do with this many.
 # With --seeds auto, a study looks at its scores after each batch of seeds.
 BATCH, LOOKS = 5, 5
 POCOCK_LEVEL = 0.0158  # the p that each of five looks must reach, for 0.05 over all of them
-CURVE_POINTS = 60
+RESAMPLES = 1000
 
-Scores = Sequence[float | None]
-"""A variant's scores in the order of its seeds. None stands for a run that has no result."""
-Pair = tuple[Scores, Scores]
-"""The scores of a variant, and those of its baseline."""
-Curve = tuple[np.ndarray, np.ndarray]
-"""The x and y values of one run's curve."""
+Sample = Sequence[np.ndarray]
+"""A variant's scores on each task. No two of them may come from the same seed."""
+Numbers = Any
+"""A number, or an array with one for each of many studies."""
 
 
-def present(scores: Scores) -> list[float]:
-    return [score for score in scores if score is not None]
+class Interval(NamedTuple):
+    centre: Numbers = math.nan
+    low: Numbers = math.nan
+    high: Numbers = math.nan
+
+    def within(self, limits: tuple[float, float] | None) -> "Interval":
+        """The same without the values that are impossible, which cannot make it miss the truth."""
+        return Interval(*(np.clip(value, *limits) for value in self)) if limits else self
+
+    @property
+    def ends(self) -> tuple[float, float] | None:
+        return (float(self.low), float(self.high)) if math.isfinite(self.low) else None
+
+    def text(self, decimals: int) -> str:
+        centre, low, high = (f"{value:z.{decimals}f}" for value in self)
+        if self.ends:
+            return f"{centre} [{low}, {high}]"
+        return centre if math.isfinite(self.centre) else ""
 
 
-# Estimates
+class Standard(NamedTuple):
+    """How much evidence a verdict needs. Every comparison and every look gives luck a chance."""
+
+    comparisons: int = 1
+    in_batches: bool = False
+
+    @property
+    def level(self) -> float:
+        """How often one interval may miss, so that any of them misses only ALPHA of the time."""
+        return (POCOCK_LEVEL if self.in_batches else ALPHA) / self.comparisons
+
+    def can_be_met(self, ours: Sequence[int], theirs: Sequence[int]) -> bool:
+        """Whether a verdict is possible, if the two sides have this many seeds on each task."""
+        if self.in_batches and min(sum(ours), sum(theirs)) < MANY_RUNS:
+            return False  # a look at five runs would use up all the error that a study may have
+        return is_enough(ours) and is_enough(theirs) and smallest_p(ours, theirs) < self.level
+
+    def fewest_seeds(self, tasks: int = 1) -> int:
+        return next(n for n in count(1) if self.can_be_met([n] * tasks, [n] * tasks))
 
 
-def difference_estimate(a: Sequence[float], b: Sequence[float], alpha: float) -> Estimate:
-    """mean(a) - mean(b), with Welch's interval, which lets the two spreads differ."""
-    gap = float(np.mean(a) - np.mean(b))
-    if min(len(a), len(b)) < 2:
-        return Estimate(gap)
-    # The tiny term keeps equal scores from dividing by zero.
-    variances = np.array([np.var(side, ddof=1) / len(side) for side in (a, b)]) + 1e-100
-    freedom = variances.sum() ** 2 / (variances**2 / [len(a) - 1, len(b) - 1]).sum()
-    margin = float(t_quantile(freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))
-    return Estimate(gap, gap - margin, gap + margin)
+def seeds_in(sample: Sample) -> list[int]:
+    return [scores.shape[-1] for scores in sample]
 
 
-def iqm_estimate(by_task: Sequence[Sequence[float]]) -> Estimate | None:
-    """The interquartile mean: the mean of the middle half of all runs, on all tasks.
+def is_enough(seeds: Sequence[int]) -> bool:
+    """Whether this many seeds on each task can give an interval."""
+    return min(seeds) >= (FEWEST_ON_A_TASK if sum(seeds) >= MANY_RUNS else FEWEST_SEEDS)
 
-    Its interval is from a stratified bootstrap, which draws the seeds again within each task
-    (arXiv 2108.13264). The answer is None if there are too few runs for that.
+
+def smallest_p(ours: Sequence[int], theirs: Sequence[int]) -> float:
+    """The chance that shuffling each task's runs would put all of one side's above the other's."""
+    return 2 / math.prod(math.comb(n + m, n) for n, m in zip(ours, theirs, strict=True))
+
+
+def mean(sample: Sample) -> Numbers:
+    """Every task weighs the same, however many runs it has."""
+    return sum(scores.mean(-1) for scores in sample) / len(sample)
+
+
+def mean_interval(sample: Sample) -> Interval:
+    """The mean, with Student's 95% interval from widened spreads."""
+    centre = mean(sample)
+    if not is_enough(seeds_in(sample)):
+        return Interval(centre)
+    error = np.sqrt(sum(map(_variance_of_mean, sample))) / len(sample)
+    margin = scipy.stats.t.isf(ALPHA / 2, _freedom(sample)) * error
+    return Interval(centre, centre - margin, centre + margin)
+
+
+def difference(ours: Sample, theirs: Sample, standard: Standard) -> tuple[Interval, Numbers]:
+    """The difference of the means with its interval, and p.
+
+    This is Welch's method from widened spreads, with the tasks as strata. p is scaled to the
+    standard, so that it is below ALPHA exactly when the interval leaves out 0. If no score varies,
+    there is no interval.
     """
-    counts = [len(scores) for scores in by_task]
-    if sum(counts) < RUNS_FOR_IQM or min(counts) < 3:
-        return None
-    rng = np.random.default_rng(0)
-    drawn = np.hstack([rng.choice(scores, (BOOTSTRAP_SAMPLES, len(scores))) for scores in by_task])
-    low, high = np.quantile(_middle_mean(drawn), [ALPHA / 2, 1 - ALPHA / 2])
-    return Estimate(float(_middle_mean(np.concatenate(by_task))), float(low), float(high))
+    gap = mean(ours) - mean(theirs)
+    seeds = seeds_in(ours), seeds_in(theirs)
+    if not standard.can_be_met(*seeds):
+        return Interval(gap), math.nan
+    pairs = list(zip(ours, theirs, strict=True))
+    error = np.sqrt(sum(_variance_of_gap(a, b) for a, b in pairs)) / len(pairs)
+    freedom = _freedom([*ours, *theirs])
+    margin = scipy.stats.t.isf(standard.level / 2, freedom) * error
+    low, high = gap - margin, gap + margin
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p = 2 * scipy.stats.t.sf(abs(gap) / error, freedom)
+    p = np.where(error == 0, np.isclose(gap, 0), p)
+
+    # One collapsed run widens Welch's interval on both sides, even if all the others lose too. But
+    # by the sign test, the difference seldom lies beyond every gap between two runs on one task.
+    runs = min(map(sum, seeds))
+    p_of_a_sweep = 0.5 ** (runs - 1)
+    if runs >= MANY_RUNS and p_of_a_sweep < standard.level:
+        lowest = np.min([a.min(-1) - b.max(-1) for a, b in pairs], axis=0)
+        highest = np.max([a.max(-1) - b.min(-1) for a, b in pairs], axis=0)
+        low, high = np.maximum(low, lowest), np.minimum(high, highest)
+        p = np.where((lowest > 0) | (highest < 0), np.minimum(p, p_of_a_sweep), p)
+
+    p = np.maximum(p, smallest_p(*seeds))  # less would rest on the scores being exactly normal
+    return Interval(gap, low, high), np.minimum(p * ALPHA / standard.level, 1)
 
 
-def probability_of_improvement(a: Sequence[float], b: Sequence[float]) -> float:
-    """The chance that a seed of `a` beats a seed of `b`. A tie counts as half."""
-    return float(np.sign(np.subtract.outer(a, b)).mean() + 1) / 2
+def _widened_variance(scores: np.ndarray) -> Numbers:
+    """A few runs often miss a second peak of the scores, and then look steadier than they are.
 
-
-def _middle_mean(scores: np.ndarray) -> np.ndarray:
-    quarter = scores.shape[-1] // 4
-    return np.sort(scores)[..., quarter:-quarter].mean(-1)
-
-
-# Scores on several tasks
-
-
-def normalised(variants: Sequence[Scores], ends: tuple[float, float] | None) -> list[Scores]:
-    """Every variant's scores on one task, scaled so that the two `ends` become 0 and 1.
-
-    Without `ends`, the lowest and highest score of any variant are used. These do not depend on
-    which variant made which score, so the scaling cannot favour one.
+    So their standard deviation is multiplied by n / (n - 1). That factor is not derived. It is
+    what brings scores with two peaks to the stated level in the simulations.
     """
-    pooled = [score for scores in variants for score in present(scores)]
-    low, high = ends or (min(pooled, default=0), max(pooled, default=0))
-
-    def scale(score: float | None) -> float | None:
-        if score is None:
-            return None
-        return (score - low) / (high - low) if high > low else 0.5
-
-    return [[scale(score) for score in scores] for scores in variants]
+    n = scores.shape[-1]
+    from_first = scores - scores[..., :1]  # so that equal scores give exactly 0, without rounding
+    return from_first.var(-1, ddof=1) * (n / (n - 1)) ** 2
 
 
-def mean_over_tasks(by_task: Sequence[Scores]) -> Scores:
-    """One score for each seed of a variant. A seed that lacks any task has none.
+def _variance_of_mean(scores: np.ndarray) -> Numbers:
+    return _widened_variance(scores) / scores.shape[-1]
 
-    Runs with one seed can be alike, or even identical, on similar tasks. Testing them as separate
-    runs would count the same luck several times.
+
+def _variance_of_gap(a: np.ndarray, b: np.ndarray) -> Numbers:
+    """The larger of Welch's and Student's estimates, which agree if the sides have equal seeds.
+
+    Student's keeps the side with fewer seeds from looking steadier than the other by luck.
     """
-    means: list[float | None] = []
-    for seed in zip(*by_task, strict=False):
-        means.append(None if None in seed else sum(present(seed)) / len(seed))
-    return means
+    n, m = a.shape[-1], b.shape[-1]
+    pooled = ((n - 1) * _widened_variance(a) + (m - 1) * _widened_variance(b)) / (n + m - 2)
+    return np.maximum(_variance_of_mean(a) + _variance_of_mean(b), pooled / n + pooled / m)
 
 
-# Tests
+def _freedom(sample: Sample) -> Numbers:
+    """Satterthwaite's degrees of freedom for a sum of means. It is NaN if no score varies."""
+    parts = [(_variance_of_mean(scores), scores.shape[-1]) for scores in sample]
+    with np.errstate(invalid="ignore"):
+        return sum(v for v, _ in parts) ** 2 / sum(v**2 / (n - 1) for v, n in parts)
 
 
-class Significance(NamedTuple):
-    p: float | None
-    """Corrected for the other comparisons and looks. None if a side has fewer than two scores."""
-    seeds: int
-    """How many of each side's first seeds the test used."""
-    wants_more: bool = False
+def iqm(*sample: np.ndarray, axis: int = -1) -> Numbers:
+    """The interquartile mean, which is the mean of the middle half of all runs on all tasks."""
+    return scipy.stats.trim_mean(np.concatenate(sample, axis), 0.25, axis)
 
 
-def permutation_p(a: Sequence[float], b: Sequence[float]) -> float:
-    """The share of the ways to split these scores in two that leave the means as far apart."""
-    pooled = np.array([*a, *b]) - np.mean([*a, *b])
-    sums = _splits(len(a), len(b)) @ pooled
-    observed = abs(pooled[: len(a)].sum())
-    return float(np.mean(abs(sums) >= observed - 1e-9 * abs(pooled).max()))
+def iqm_interval(sample: Sample) -> Interval:
+    """The IQM, with a bootstrap that draws the seeds again within each task (arXiv 2108.13264).
 
-
-@lru_cache(8)
-def _splits(a: int, b: int) -> np.ndarray:
-    """A row for each split, with 1 for the scores of the first side. Very many are sampled."""
-    if math.comb(a + b, a) <= MAX_SPLITS:
-        chosen = np.array(list(combinations(range(a + b), a)))
-    else:
-        ways = min(MAX_SPLITS, 20_000_000 // (a + b))
-        chosen = np.random.default_rng(0).random((ways, a + b)).argsort(1)[:, :a]
-        chosen[0] = range(a)  # the true split is always one of them
-    splits = np.zeros((len(chosen), a + b))
-    np.put_along_axis(splits, chosen, 1, axis=1)
-    return splits
-
-
-def smallest_p(a: int, b: int) -> float:
-    """The lowest p that a permutation test can give with this many seeds on each side."""
-    return (2 if a == b else 1) / math.comb(a + b, a)
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction, after which the chance of any false win among them is at most ALPHA."""
-    adjusted = [0.0] * len(p_values)
-    highest = 0.0
-    for rank, i in enumerate(np.argsort(p_values)):
-        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[i]))
-        adjusted[i] = highest
-    return adjusted
-
-
-def decide_once(pairs: Sequence[Pair], level: float = ALPHA) -> list[Significance]:
-    """Test each pair. Its p is scaled so that reaching `level` shows as reaching ALPHA."""
-    raw = {}
-    for i, (ours, theirs) in enumerate(pairs):
-        if min(len(present(ours)), len(present(theirs))) >= 2:
-            raw[i] = permutation_p(present(ours), present(theirs))
-    corrected = [min(1.0, p * (ALPHA / level)) for p in holm(list(raw.values()))]
-    p_values = dict(zip(raw, corrected, strict=True))
-    return [Significance(p_values.get(i), max(map(len, pair))) for i, pair in enumerate(pairs)]
-
-
-def decide_in_batches(first_seeds: Callable[[int], Sequence[Pair]]) -> list[Significance]:
-    """Test after each batch of seeds. `first_seeds(n)` gives the pairs, cut to n seeds.
-
-    Looking until p falls below 0.05 would find a difference between any two variants, so each look
-    must reach Pocock's stricter level. A pair that is decided takes no further part.
-
-    This is not a guarantee. Pocock's level is derived for one comparison of normal scores, and
-    here it is joined with a permutation test and Holm's correction. In the simulations of
-    benchmarks/studies.py, false wins are near 5% or below.
+    With few seeds the bootstrap's own interval is much too narrow, so each arm of it is stretched
+    by the factor that takes the bootstrap of a mean to `mean_interval`.
     """
-    results = [Significance(None, 0, wants_more=True)] * len(first_seeds(BATCH))
-    for seeds in range(BATCH, BATCH * LOOKS + 1, BATCH):
-        pairs = first_seeds(seeds)
-        undecided = [i for i, result in enumerate(results) if result.wants_more]
-        if any(len(side) < seeds for i in undecided for side in pairs[i]):
-            break  # this batch has not been run yet
-        looks = decide_once([pairs[i] for i in undecided], POCOCK_LEVEL)
-        for i, look in zip(undecided, looks, strict=True):
-            still_open = look.p is not None and look.p > ALPHA
-            results[i] = Significance(look.p, seeds, still_open and seeds < BATCH * LOOKS)
-    return results
+    seeds = seeds_in(sample)
+    if sum(seeds) < MANY_RUNS or not is_enough(seeds):
+        return Interval()
+    centre = iqm(*sample)
+    drawn = scipy.stats.bootstrap(
+        sample, iqm, n_resamples=RESAMPLES, axis=-1, method="percentile", random_state=0
+    )
+    low, high = drawn.confidence_interval
+    t_over_z = scipy.stats.t.isf(ALPHA / 2, _freedom(sample)) / scipy.stats.norm.isf(ALPHA / 2)
+    stretch = t_over_z * (min(seeds) / (min(seeds) - 1)) ** 1.5
+    return Interval(centre, centre + stretch * (low - centre), centre + stretch * (high - centre))
 
 
-def groups_differ(groups: Sequence[Sequence[float]]) -> bool:
-    """Whether the groups' means differ by more than the spread within them explains (an F test)."""
-    from scipy.special import fdtrc  # SciPy is slow to import
-
-    scores = np.concatenate(groups)
-    within = sum(np.var(group) * len(group) for group in groups)
-    between = np.var(scores) * len(scores) - within
-    freedom_between = len(groups) - 1
-    freedom_within = len(scores) - len(groups)
-    if not freedom_between or not freedom_within or between <= 0:
-        return False
-    ratio = (between / freedom_between) / (within / freedom_within + 1e-100)
-    return bool(fdtrc(freedom_between, freedom_within, ratio) <= ALPHA)
+def ranked(ours: Sample, theirs: Sample) -> tuple[Sample, Sample]:
+    """Both samples with each score replaced by its rank among the runs on its task."""
+    ranks = [scipy.stats.rankdata([*a, *b]) for a, b in zip(ours, theirs, strict=True)]
+    parts = [np.split(both / len(both), [len(a)]) for both, a in zip(ranks, ours, strict=True)]
+    return [a for a, _ in parts], [b for _, b in parts]
 
 
-# Curves
-
-
-class Band(NamedTuple):
-    """The mean of several seeds' curves, with its 95% interval at each point."""
-
-    x: np.ndarray
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    extremes: tuple[float, float]
-    """The lowest and the highest value of any seed."""
-
-
-def band_of(curves: Sequence[Curve]) -> Band | None:
-    """The band over the stretch that every curve covers, or None if there is no such stretch.
-
-    Beyond that stretch, the mean would jump whenever a seed began or ended.
-    """
-    if not curves:
-        return None
-    start = max(x[0] for x, _ in curves)
-    end = min(x[-1] for x, _ in curves)
-    if start > end:
-        return None
-    points = min(max(len(x) for x, _ in curves), CURVE_POINTS)
-    grid = np.unique(np.linspace(start, end, points))
-    table = np.array([np.interp(grid, x, y) for x, y in curves])
-    mean, low, high = np.array([mean_estimate(column.tolist()) for column in table.T], float).T
-    return Band(grid, mean, low, high, (table.min(), table.max()))
-
-
-def smoothed(x: np.ndarray, y: np.ndarray) -> Curve:
-    """A curve without its empty cells, averaged down to at most CURVE_POINTS points."""
-    known = np.flatnonzero(np.isfinite(y))
-    bins = np.array_split(known, min(len(known), CURVE_POINTS))
-    return np.array([x[b].mean() for b in bins]), np.array([y[b].mean() for b in bins])
+def probability_of_improvement(ours: Sample, theirs: Sample) -> float:
+    """The chance that a run of ours beats a run of theirs on its task. A tie counts as half."""
+    pairs = zip(*ranked(ours, theirs), strict=True)
+    wins = [scipy.stats.mannwhitneyu(a, b).statistic / (len(a) * len(b)) for a, b in pairs]
+    return float(np.mean(wins))

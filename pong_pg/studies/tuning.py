@@ -4,6 +4,7 @@ Nothing is kept but the trials' values and their run folders, and a round's valu
 the rounds before it. So a search can be resumed, and is the same on any number of workers.
 """
 
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,10 +13,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
+from pong_pg.maths.intervals import ALPHA
 from pong_pg.settings.values import Settings
 from pong_pg.studies.results import RunResult, TaskResults, read_run
-from pong_pg.studies.statistics import groups_differ, present
 from pong_pg.studies.study import Study, Variant, with_values
 from pong_pg.support.errors import MachineError
 
@@ -37,7 +39,7 @@ class Trial(NamedTuple):
     def merit(self) -> tuple[float, float]:
         """Trials are ranked by this. One that broke less often wins, whatever the scores."""
         unbroken = fmean(not run.broke for run in self.runs if run.counts)
-        return unbroken, self.score or 0.0
+        return unbroken, fmean([score for score in self.scores if math.isfinite(score)] or [0.0])
 
 
 class Search:
@@ -53,7 +55,8 @@ class Search:
             self.judged_on = task.judged_on
             for number, values in enumerate(variant.trials):
                 runs = [run for run in self.runs if run.trial == number]
-                self.trials.append(Trial(values, runs, present([task.score_of(r) for r in runs])))
+                scores = [task.score_of(run) for run in runs if run.counts]
+                self.trials.append(Trial(values, runs, scores))
         # A trial whose runs the machine lost says nothing, for or against its values.
         self.judged = [trial for trial in self.trials if any(run.counts for run in trial.runs)]
 
@@ -80,7 +83,7 @@ class Search:
             values = ", ".join(f"{name}={value:g}" for name, value in chosen.items())
             yield f"Tuning {variant.label} found no winner: {obstacle}. Its runs use {values}."
         elif len(unused) < len(chosen):
-            if not groups_differ([trial.scores for trial in self.judged]):
+            if not self.trials_differ():
                 yield (
                     f"The trials of {variant.label} differ by no more than luck with seeds could "
                     "explain, so its tuned values may be no better than the others."
@@ -88,6 +91,15 @@ class Search:
             for name, value in chosen.items():
                 if name not in unused and not 0.1 < variant.ranges[name].place_of(value) < 0.9:
                     yield f"The best {name} for {variant.label} is at the edge of its range."
+
+    def trials_differ(self) -> bool:
+        """Whether some broke, or they differ by more than their seeds do (an F test)."""
+        if any(run.broke for run in self.runs):
+            return True
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # SciPy warns if a trial's scores are all equal
+            test = scipy.stats.f_oneway(*(trial.scores for trial in self.judged))
+        return bool(test.pvalue < ALPHA)
 
     def arbitrary_settings(self) -> list[str]:
         """The tuned settings whose chosen value did not beat the others."""

@@ -8,11 +8,13 @@ import pytest
 
 from pong_pg import Config
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.curves import band_of
 from pong_pg.studies.plots import paper_figures, report_figures
 from pong_pg.studies.report import write_tables
-from pong_pg.studies.results import read_run
-from pong_pg.studies.statistics import band_of
+from pong_pg.studies.results import Failure, find_runs, read_run, record_failure
 from pong_pg.studies.study import PlannedRun
+from pong_pg.studies.tables import as_csv, as_html, as_lines
+from pong_pg.support.errors import InputError
 from pong_pg.training.folder import RunFolder
 
 LOW, HIGH = [1, 2, 3, 4, 5], [11, 12, 13, 14, 15]
@@ -38,7 +40,7 @@ def variant(name, scores, sticky_scores, sticky=0.0, won=None, **settings):
 @pytest.mark.parametrize(
     ("sticky", "verdict"),
     [
-        (0.0, "b is better than a: 13.0 against 3.0, a difference of 10.0 [7.7, 12.3] (p = 0.008"),
+        (0.0, "b is better than a: 13.0 against 3.0, a difference of 10.0 [7.1, 12.9] (p = 0.007"),
         (0.25, "b is worse than a: 3.0 against 13.0 with sticky actions, a difference of -10.0"),
     ],
 )
@@ -52,13 +54,13 @@ def test_an_undecided_comparison_says_how_large_a_difference_is_ruled_out():
     (one,) = Analysis([*variant("a", LOW, LOW), *variant("b", shifted, LOW)]).comparisons
     assert one.verdict == "undecided"
     assert one.probability_of_improvement == pytest.approx((15 + 4 / 2) / 25)
-    assert "more than 3.4 is ruled out." in one.sentence  # 1 + t(8) * 1, rounded up
+    assert "more than 3.9 is ruled out." in one.sentence  # 1 + t(8) * 5 / 4, rounded up
 
 
 def test_a_tight_interval_is_put_into_words():
     close = [10 + score / 2 for score in LOW]
     (verdict,) = Analysis([*variant("a", close, LOW), *variant("b", close, LOW)]).verdicts()
-    assert verdict.startswith("b is within 1.2 points of a")  # t(8) / 2 is 1.153
+    assert verdict.startswith("b is within 1.5 points of a")  # t(8) * 5 / 8 is 1.441
 
 
 def test_a_single_seed_gives_no_p():
@@ -114,15 +116,15 @@ def test_a_run_without_a_score_still_has_its_curve():
 
 
 def test_a_papers_curve_is_one_plot_by_steps_with_its_whole_band():
-    runs = variant("a", [1, 2], [1, 2], won=[(0.1, 0.2), (0.3, 0.4)])
+    runs = variant("a", LOW, LOW, won=[(0.1, 0.2)] * 3 + [(0.1, 0.6)] * 2)
     (axes,) = dict(paper_figures(Analysis(list(runs))))["curves"].axes
     assert (axes.get_xlabel(), axes.lines[0].get_xdata()[-1]) == ("Steps", 20_000)
-    assert axes.get_ylim()[1] > 0.3 + 12.7 * 0.1  # t(1) is 12.7
+    assert axes.get_ylim()[1] > 0.36 + 2.77 * 0.098 * 5 / 4  # t(4) is 2.77
 
 
 def test_a_name_stays_text_in_latex():
     write_tables(Analysis(list(variant("[a]_1 & 5% $x^2$", LOW, LOW))), Path())
-    row = r"{[}a]\_1 \& 5\% \$x\textasciicircum{}2\$ & 5 & 3.0 {[}1.0, 5.0] &"
+    row = r"{[}a]\_1 \& 5\% \$x\textasciicircum{}2\$ & 5 & 3.0 {[}0.5, 5.5] &"
     assert row in Path("paper/summary.tex").read_text(encoding="utf-8")
 
 
@@ -131,9 +133,83 @@ def test_equal_scores_rule_nothing_out():
     assert (one.difference, one.interval, one.ruled_out) == (0, None, None)
 
 
-def test_a_band_is_the_whole_interval():
-    band = band_of([(np.array([1.0]), np.array([end])) for end in (10.0, 20.0, 60.0)])
-    assert (band.low[0], band.high[0]) == pytest.approx((-35.7, 95.7), abs=0.1)
+def test_no_interval_leaves_the_range_of_the_game():
+    low, high = [-21, -21, -21, -21, -10], [21, 21, 21, 21, 10]
+    analysis = Analysis([*variant("a", low, low), *variant("b", high, high)])
+    a, b = analysis.summary_rows()
+    assert (a["score_low"], b["score_high"], b["difference_high"]) == (-21, 21, 42)
+    curves = [(np.array([1.0]), np.array([end])) for end in low]
+    assert band_of(curves, analysis.tasks[0], "expected_score").low == [-21]
+    pole = [500, 500, 500, 500, 300]
+    (row,) = Analysis(list(variant("c", pole, pole, env="CartPole-v1"))).summary_rows()
+    assert row["score_high"] == 500
+
+
+def broken(name, seeds, **settings):
+    for seed in seeds:
+        folder = RunFolder(Path(name, str(seed)))
+        folder.path.mkdir(parents=True)
+        record_failure(folder, Failure("diverged", "its loss is not a number"))
+        yield read_run(PlannedRun(name, Config(seed=seed, **settings).as_dict(), folder))
+
+
+@pytest.mark.parametrize(("finished", "verdict"), [(0, "worse"), (4, "undecided")])
+def test_a_broken_run_never_gets_a_good_score_where_the_worst_is_unknown(finished, verdict):
+    game, best = {"env": "ALE/Breakout-v5", "sticky": 0.0}, [30] * 5
+    runs = [*variant("a", best, best, **game), *broken("b", range(finished, 5), **game)]
+    runs += variant("b", best[:finished], best[:finished], **game)
+    analysis = Analysis(runs)
+    (one,) = analysis.comparisons
+    assert (one.verdict, one.score, one.difference) == (verdict, None, None)
+    assert [(row["variant"], row["score [95%]"]) for row in analysis.table()] == [
+        ("a", "30.0"),
+        ("b", ""),
+    ]
+    assert dict(report_figures(analysis, {}))["scores"].axes[0].get_yticklabels()[1].get_text() == (
+        f"b ({5 - finished} broke)"
+    )
+
+
+def test_it_says_when_no_variant_learned():
+    lost = [-20.1, -20.5, -20.3, -20.9, -20.2]
+    idle = [*variant("a", lost, lost), *variant("b", lost[::-1], lost)]
+    analysis = Analysis(idle)
+    assert analysis.failures_to_learn()[0].startswith("No variant learned on Pong")
+    assert "Neither learned" in analysis.verdicts()[0] and "within" not in analysis.verdicts()[0]
+    assert not Analysis([*idle, *variant("c", LOW, LOW)]).failures_to_learn()
+
+
+@pytest.mark.parametrize(("final", "warned"), [(-390, True), (-200, False)])
+def test_learning_is_measured_from_the_first_score(final, warned):
+    (run,) = variant("a", [final], [None], env="Acrobot-v1")
+    run.metrics["score"] = np.array([-400.0, -300])
+    assert bool(Analysis([run]).failures_to_learn()) == warned
+
+
+def test_against_previous_judges_each_step_by_itself():
+    runs = [*variant("a", LOW, LOW), *variant("b", HIGH, HIGH), *variant("c", LOW, LOW)]
+    judged = [
+        (c.variant, c.verdict, c.baseline) for c in Analysis(runs, against="previous").comparisons
+    ]
+    assert judged == [("b", "better", "a"), ("c", "worse", "b")]
+
+
+def test_tuning_runs_are_never_found():
+    for place in ("seed-0", "tuning/trial-3/seed-1000006", "tuning/control-lr-1a2b3c"):
+        RunFolder(Path("studies/s/clip", place)).write_config(Config())
+    for place in ("studies", "studies/s/clip"):
+        assert [run.folder.path.name for run in find_runs([Path(place)])] == ["seed-0"]
+    with pytest.raises(InputError, match="only tuning runs"):
+        find_runs([Path("studies/s/clip/tuning/trial-3")])
+
+
+def test_tables_keep_their_cells_whole_and_as_text():
+    long = "<b>" + "x" * 200
+    table = [{"name": long, "none": "", "n": 1}, {"name": "=1\x1b", "none": "", "n": ""}]
+    assert [line.split() for line in as_lines(table)] == [["name", "n"], [long, "1"], ["=1?", "-"]]
+    assert as_lines(table)[2].startswith("=1?")
+    assert f"<td>&lt;b&gt;{'x' * 200}</td>" in as_html(table)
+    assert as_csv([{"a": "=1", "-b": 2}, {"a": -1.5}]) == "a,'-b\n'=1,2\n-1.5,\n"
 
 
 @pytest.mark.parametrize(
@@ -149,7 +225,7 @@ def test_curves_are_of_the_expected_score_if_every_run_has_it(second_run, metric
     runs[1].metrics["expected_score"] = np.array(second_run, float)
     analysis = Analysis(runs)
     assert analysis.tasks[0].progress_metric == metric
-    assert dict(zip(*analysis.table(), strict=True))["area under curve"] == area
+    assert analysis.table()[0]["area under curve"] == area
     assert (runs[0].figures["area"], runs[0].figures["expected_score_area"]) == (0.5, -5)
 
 
@@ -161,7 +237,7 @@ def test_the_area_under_the_curve_is_its_mean_over_steps():
 def test_more_comparisons_need_more_evidence():
     runs = [run for name in "bcdefgh" for run in variant(name, HIGH, HIGH)]
     (first, *_) = Analysis([*variant("a", LOW, LOW), *runs]).verdicts()
-    assert all(text in first for text in ("cannot tell", "p = 0.056", "too few seeds"))
+    assert "too few seeds" in first and "needs 6 seeds" in first
 
 
 def test_steps_to_a_score_are_the_median_with_failures_counted_as_slowest():
@@ -169,7 +245,7 @@ def test_steps_to_a_score_are_the_median_with_failures_counted_as_slowest():
     won = [early_luck, (0, 0.6, 0.6, 0.6), (0, 0.4, 0.4, 0.5), (0, 0.9), (0, 0.49)]
     runs = list(variant("a", LOW, LOW, won=won))
     assert runs[0].milestones == {0: 30_000, 18: 40_000}
-    row = dict(zip(*Analysis(runs).table(), strict=True))
+    (row,) = Analysis(runs).table()
     assert (row["steps to 0"], row["steps to 18"]) == ("30,000 (4/5)", "not reached (2/5)")
 
 

@@ -55,7 +55,7 @@ def test_a_broken_run_is_shown_and_counted_and_names_stay_text(study):
     assert [row["status"] for row in rows] == ["finished"] * 4 + ["diverged"] * 2
     assert rows[2]["variant"] == f"'{NAME}"
     assert "counts as the worst score" in page
-    assert "cannot tell them apart" in page
+    assert "too few seeds" in page
     assert "<img src=x" not in page
     assert "&lt;img src=x" in page
 
@@ -109,7 +109,7 @@ def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run,
         (run / "summary.json").write_text(json.dumps(summary | scored))
     status, out, _ = cli("compare", tiny_run, other, "--out", "report")
     assert status == 0
-    assert all(text in out for text in ("cannot tell", "protocols differ", "budgets differ"))
+    assert all(text in out for text in ("too few seeds", "protocols differ", "budgets differ"))
     page = re.sub(r'"data:[^"]*"', "", Path("report/report.html").read_text(encoding="utf-8"))
     assert not re.search(r"\bnan\b", page + out + str(results("report")), re.IGNORECASE)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from pong_pg import Config
 from pong_pg.studies.listing import list_runs, listing_table
 from pong_pg.studies.plots import listing_figure
 from pong_pg.studies.results import find_runs, read_run
+from pong_pg.studies.tables import as_lines
 from pong_pg.training.folder import RunFolder
 from tests.helpers import DATA, write
 
@@ -40,7 +42,7 @@ def listing():
 
 
 def test_each_run_has_its_name_date_score_and_the_flags_that_made_it(listing):
-    assert listing_table(listing)[1:] == [
+    assert [re.split(r"  +", line) for line in as_lines(listing_table(listing))[1:]] == [
         ["first", "2024-05-01 09:30", "Pong", "20", "17.5", "-", "-"],
         ["again", "2024-05-02 09:30", "Pong", "20", "16.0", "-", "--seed 3"],
         [ODD_NAME, "2024-05-03 09:30", "Pong", "20", "-", "unfinished", "--preset quick --lr 0.25"],

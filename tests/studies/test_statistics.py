@@ -1,103 +1,115 @@
-from functools import cache, partial
+import math
 
 import numpy as np
 import pytest
+from hypothesis import given, strategies as st
 from scipy import stats
 
 from benchmarks.studies import (
-    false_wins,
-    false_wins_over_tasks,
-    pairs_on_one_task,
-    skewed,
-    two_peaked,
+    DESIGNS,
+    ONE_PEAK,
+    TWO_PEAKS,
+    coverage_of_iqm,
+    coverage_of_mean,
+    false_verdicts,
 )
 from pong_pg.maths.intervals import mean_estimate
-from pong_pg.studies import statistics
 from pong_pg.studies.statistics import (
-    decide_in_batches,
-    difference_estimate,
-    groups_differ,
-    holm,
-    iqm_estimate,
-    permutation_p,
+    Standard,
+    difference,
+    iqm_interval,
+    mean_interval,
     probability_of_improvement,
 )
 
-
-def test_the_interval_is_students():
-    scores = [18.0, 21, 3, 19, 20]
-    assert mean_estimate(scores)[1:] == pytest.approx(
-        stats.ttest_1samp(scores, 0).confidence_interval()
-    )
-    assert (mean_estimate([4.0]), mean_estimate([-21.0] * 3)) == ((4, None, None), (-21, -21, -21))
-    assert iqm_estimate([scores]) is None
-    assert iqm_estimate([[-99, -99, -99, 1, 2, 3, 4, 5, 6, 99, 99, 99]]).centre == 3.5
+A, B = np.array([18.0, 21, 3, 19, 20]), np.array([1.0, 2, 4, 9, 3])
 
 
-@pytest.mark.parametrize("seeds", [10, 11, 12, 13])
-def test_the_iqm_is_scipys_trimmed_mean(seeds):
-    scores = np.random.default_rng(seeds).normal(size=seeds).tolist()
-    centre, low, high = iqm_estimate([scores])
-    assert centre == pytest.approx(stats.trim_mean(scores, 0.25))
-    assert min(scores) < low < centre < high < max(scores)
+def widened(scores):
+    return scores.mean() + (scores - scores.mean()) * len(scores) / (len(scores) - 1)
 
 
-def test_the_smallest_p_values_are_the_known_ones():
-    assert permutation_p([1, 2, 3], [4, 5, 6]) == pytest.approx(0.1)
-    assert permutation_p(range(5), range(9, 14)) == pytest.approx(2 / 252)
-    assert permutation_p([-21] * 5, [-21] * 5) == permutation_p([1], [2]) == 1
-    assert permutation_p(range(12), range(20, 32)) < 0.001
-    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+def test_a_mean_has_students_interval():
+    assert mean_estimate(A)[1:] == pytest.approx(stats.ttest_1samp(A, 0).confidence_interval())
+    expected = stats.ttest_1samp(widened(A), 0).confidence_interval()
+    assert mean_interval([A]).ends == pytest.approx(expected)
 
 
-def test_a_difference_has_welchs_interval():
-    a, b = [18.0, 21, 3, 19, 20], [1.0, 2, 4]
-    expected = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
-    assert difference_estimate(a, b, 0.05)[1:] == pytest.approx(expected)
-    assert probability_of_improvement(a, b) == stats.mannwhitneyu(a, b).statistic / 15
+def test_a_difference_has_welchs_interval_and_p():
+    interval, p = difference([A], [B], Standard(comparisons=2))
+    expected = stats.ttest_ind(widened(A), widened(B), equal_var=False)
+    assert interval.ends == pytest.approx(expected.confidence_interval(0.975))
+    assert p == pytest.approx(2 * expected.pvalue)
+    assert probability_of_improvement([A], [B]) == 22.5 / 25
 
 
-def test_the_iqms_interval_draws_seeds_within_each_task():
-    assert iqm_estimate([[0.0] * 6, [1.0] * 6]) == (0.5, 0.5, 0.5)
+def test_too_few_or_equal_scores_give_no_interval():
+    assert mean_interval([A[:4]]).text(1) == "15.2"
+    assert mean_interval([np.full(7, 0.1)]).text(1) == "0.1"
+    assert math.isnan(difference([A[:4] + 99], [np.tile(B, 3)], Standard())[1])
+    assert iqm_interval([A]).text(1) == ""
 
 
-def test_groups_differ_when_scipys_f_test_says_so():
-    tables = np.random.default_rng(0).normal(size=(30, 4, 2)) + np.arange(4)[:, None] * 1.5
-    expected = [stats.f_oneway(*table).pvalue <= 0.05 for table in tables]
-    assert [groups_differ(table.tolist()) for table in tables] == expected
-    assert 5 < sum(expected) < 25
+def test_scores_that_never_vary_have_the_p_of_a_permutation_test():
+    low, high = [np.zeros(5)], [np.ones(5)]
+    assert difference(low, high, Standard())[1] == pytest.approx(2 / 252)
+    assert difference(low, low, Standard())[1] == 1
 
 
-STUDIES = 600
-HIGHEST_SHARE = 0.05 + 2 * (0.05 * 0.95 / STUDIES) ** 0.5  # 5%, and two standard errors
+def test_the_iqm_is_the_mean_of_the_middle_half():
+    scores = np.array([-99.0, -99, -99, 1, 2, 3, 4, 5, 6, 99, 99, 99])
+    assert iqm_interval([scores]).centre == 3.5
 
 
-@pytest.fixture
-def fewer_splits(monkeypatch):
-    """Fewer sampled splits are quicker, and the test that they make is as valid."""
-    all_splits = statistics._splits
-    monkeypatch.setattr(statistics, "_splits", cache(lambda a, b: all_splits(a, b)[:1000]))
-
-
-@pytest.mark.usefixtures("fewer_splits")
 @pytest.mark.parametrize(
-    ("scores", "variants", "seeds"),
-    [(two_peaked, 4, 5), (two_peaked, 2, "auto"), (skewed, 4, "auto")],
+    ("standard", "tasks", "seeds"),
+    [
+        (Standard(), 1, 5),
+        (Standard(6), 1, 5),
+        (Standard(7), 1, 6),
+        (Standard(), 3, 4),
+        (Standard(13), 4, 3),
+        (Standard(in_batches=True), 1, 10),
+    ],
 )
-def test_equal_variants_are_rarely_called_a_win(scores, variants, seeds):
-    assert 0.01 < false_wins(scores, variants, seeds, STUDIES) <= HIGHEST_SHARE
+def test_the_fewest_seeds_for_a_verdict(standard, tasks, seeds):
+    assert standard.fewest_seeds(tasks) == seeds
+    far_apart = ([np.arange(seeds) / 100 + shift] * tasks for shift in (0, 50))
+    assert difference(*far_apart, standard)[1] < 0.05
 
 
-@pytest.mark.usefixtures("fewer_splits")
-@pytest.mark.parametrize("seeds", [5, "auto"])
-def test_equal_variants_are_rarely_called_a_win_over_four_unequal_tasks(seeds):
-    assert 0.01 < false_wins_over_tasks(2, seeds, STUDIES) <= HIGHEST_SHARE
+SCORE = st.integers(-2100, 2100).map(lambda hundredths: hundredths / 100)
 
 
-def test_only_undecided_variants_get_more_seeds_and_never_past_the_limit():
-    base = np.random.default_rng(0).normal(size=25).tolist()
-    far = [score + 9 for score in base]
-    early = decide_in_batches(partial(pairs_on_one_task, [base[:10], far[:10], base[:10]]))
-    assert [(test.p <= 0.05, test.wants_more) for test in early] == [(True, False), (False, True)]
-    last = decide_in_batches(partial(pairs_on_one_task, [base, far[: early[0].seeds], base]))
-    assert last == [early[0], (1.0, 25, False)]
+@given(st.data(), st.integers(1, 4), st.integers(1, 20), st.booleans(), SCORE)
+def test_a_verdict_never_contradicts_its_interval(data, tasks, comparisons, in_batches, shift):
+    task = st.lists(SCORE, min_size=3, max_size=14).map(np.array)
+    ours = [data.draw(task) + 3 * shift for _ in range(tasks)]
+    theirs = [data.draw(task) for _ in range(tasks)]
+    interval, p = difference(ours, theirs, Standard(comparisons, in_batches))
+    if interval.ends:
+        assert interval.low <= interval.centre + 1e-9 and interval.centre <= interval.high + 1e-9
+        assert (p < 0.05) == (interval.low > 0 or interval.high < 0)
+
+
+@given(st.lists(st.floats(0.01, 1000), min_size=24, max_size=24))
+def test_three_seeds_on_four_tasks_decide_if_every_run_is_worse(distances):
+    below, above = np.reshape(distances, (2, 4, 3))
+    interval, p = difference(list(-below), list(above), Standard(comparisons=3))
+    assert p < 0.05 and not interval.high >= 0
+
+
+@pytest.mark.parametrize("shape", [ONE_PEAK, TWO_PEAKS], ids=["one peak", "two peaks"])
+@pytest.mark.parametrize("design", ["5 against 5", "5 against 20", "auto", "3 seeds on 4 tasks"])
+def test_an_unstable_variant_is_seldom_called_different(shape, design):
+    assert 0.003 < false_verdicts(shape, 8, DESIGNS[design]) <= 0.06
+
+
+def test_a_true_difference_is_called():
+    assert false_verdicts(ONE_PEAK, 1, DESIGNS["5 against 5"], gap=3) > 0.9
+
+
+@pytest.mark.parametrize("shape", [ONE_PEAK, TWO_PEAKS], ids=["one peak", "two peaks"])
+def test_intervals_hold_the_truth(shape):
+    assert 0.93 < coverage_of_mean(shape, 5, 1) < 0.99
+    assert coverage_of_iqm(shape, 3, 4, studies=300) > 0.93

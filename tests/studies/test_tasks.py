@@ -20,9 +20,12 @@ ACROSS = "--across=env=" + ",".join(GAMES)
 
 
 def score(settings):
-    """On CartPole, clip gets 100 to 500, and ratio 600 more. On Acrobot, each gets a hundredth."""
+    """On CartPole, clip gets 100 to 500, and ratio 600 more. On Acrobot, each gets a hundredth.
+
+    Neither game allows such scores, so each is normalised by its runs' lowest and highest.
+    """
     points = 100.0 * (settings["seed"] % 5 + 1) + 600 * (settings["surrogate"] == "ratio")
-    return points if settings["env"] == "CartPole-v1" else points / 100 - 50
+    return points if settings["env"] == "CartPole-v1" else points / 100
 
 
 def study(variants=("clip", "ratio"), **asked):
@@ -47,11 +50,11 @@ def test_variants_are_compared_on_each_task_and_over_all(pretend, cli):
     with Path("out/paper/summary.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["variant"] == "ratio"]
     assert [float(row["difference"]) for row in rows] == pytest.approx([600, 6, 0.6])
-    assert "stratified by task" in Path("out/paper/method.txt").read_text(encoding="utf-8")
+    assert "Welch" in Path("out/paper/method.txt").read_text(encoding="utf-8")
 
 
 def test_it_says_where_the_ranking_changes_and_small_scores_weigh_as_much(pretend):
-    pretend(lambda s: score(s) if s["env"] == "CartPole-v1" else -score(s))
+    pretend(lambda s: score(s) if s["env"] == "CartPole-v1" else 20 - score(s))
     result = study(across={"env": GAMES})
     (overall,) = result.comparisons
     assert (overall["verdict"], overall["probability_of_improvement"]) == ("undecided", 0.5)
@@ -118,9 +121,9 @@ def test_varying_the_game_compares_only_within_each_game(pretend):
 
 
 def test_a_broken_run_gets_the_worst_score_of_its_own_game(pretend):
-    pretend(lambda s: None if s["seed"] == 4 else score(s))
+    pretend(lambda s: None if s["seed"] == 4 else {"CartPole-v1": 500, "Acrobot-v1": -80}[s["env"]])
     scores = [v["scores"][-1] for v in study(["clip"], vary={"env": GAMES}).as_dict()["variants"]]
-    assert scores == [100, -49]
+    assert scores == [0, -500]
 
 
 def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pretend, cli):
@@ -142,22 +145,26 @@ def test_the_report_of_two_rates_leads_with_the_verdict_at_each(pretend):
     pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] == "ratio" and s["lr"] > 0.01))
     page = _page(study(across="lr=0.001,0.1")._analysis, {}, {}, "", [])
     shown, _ = page.split("<details>", 1)
-    assert "On lr=0.001, ratio is within 0.3 points of clip" in shown
+    assert "On lr=0.001, ratio is within 0.4 points of clip" in shown
     assert "Over all tasks" not in shown and "Over all tasks" in page
+
+
+def verdicts_in(page):
+    return re.findall(r"<td>clip</td>\s*<td[^>]*>([a-z].*?)</td>", page)[:4]
 
 
 def test_the_table_of_many_verdicts_tells_a_close_bound_from_an_open_question(pretend):
     spreads = {"clip": 0.5, "ratio": 0.5, "spo": 4, "sapo": 0.5, "mdpo": 0.5}
     pretend(lambda s: (s["seed"] - 2) * spreads[s["surrogate"]] - 10 * (s["surrogate"] == "mdpo"))
     page = _page(study(list(spreads))._analysis, {}, {}, "", [])
-    verdicts = re.findall(r'<td class="\w+">(.*?)</td>', page)
-    assert verdicts == ["within 1.2 points", "undecided", "within 1.2 points", "worse"]
+    verdicts = verdicts_in(page)
+    assert verdicts == ["within 2.1 points", "undecided", "within 2.1 points", "worse"]
 
 
 def test_the_table_of_many_verdicts_says_when_seeds_are_too_few_to_call_a_wide_gap(pretend):
     pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] != "clip"))
     page = _page(study(["clip", "ratio", "spo", "sapo", "mdpo"], seeds=3)._analysis, {}, {}, "", [])
-    assert re.findall(r'<td class="\w+">(.*?)</td>', page) == ["too few seeds"] * 4
+    assert verdicts_in(page) == ["too few seeds"] * 4
 
 
 @pytest.mark.parametrize(("across", "shared"), [("epochs=1,4", True), ({"env": GAMES}, False)])
