@@ -15,14 +15,16 @@ from pong_pg.usercode.references import (
     cells_with_rare_magics,
     code_cells,
     local_modules,
+    parse_reference,
     read_code,
     source_of,
     split_reference,
+    without_folder,
 )
 
 ORIGIN = "origin.txt"  # this file marks a copy, and names the folder that it was made from
-# A reference to a copy ends in code/DIGEST/FILE:NAME.
-_COPY = re.compile(r"[\\/]code[\\/]([0-9a-f]{12})[\\/]([^\\/]+):(\w+)$")
+# A reference to a copy holds code/DIGEST/FILE:NAME.
+_COPY = re.compile(r"[\\/]code[\\/]([0-9a-f]{12})[\\/]([^\\/:]+):(\w+(?:[(+].*)?)$")
 
 
 def is_copy(folder: Path) -> bool:
@@ -36,13 +38,13 @@ def origin_of(folder: Path) -> Path:
 
 def keep(reference: str, owner: Path) -> str:
     """Copies the code into `owner`, a run's or study's folder, and returns its FILE:NAME there."""
-    path, name = split_reference(reference)
+    path, _ = split_reference(reference)
     if path.parent.parent == owner.resolve() / "code":
         return reference
     files = _files_of(path)
     folder = owner.resolve() / "code" / digest_of(files)
     copy_files(files, folder, origin_of(path.parent))
-    return f"{folder / path.name}:{name}"
+    return parse_reference(reference).in_file(folder / path.name)
 
 
 def relocated(reference: str, owner: Path) -> str:
@@ -58,10 +60,10 @@ def relocated(reference: str, owner: Path) -> str:
 def identity(reference: str) -> str:
     """A text that is equal for two references if their code is equal, wherever the files lie."""
     try:
-        path, name = split_reference(reference)
+        path, _ = split_reference(reference)
     except InputError:
         return reference
-    return f"{path.name}:{name} (code {digest_of(_files_of(path))[:8]})"
+    return f"{without_folder(reference)} (code {digest_of(_files_of(path))[:8]})"
 
 
 def by_place(modules: dict[str, Path]) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""Runs just the part of a notebook or script that one function needs.
+"""Runs just the part of a notebook or script that one function or class needs.
 
 Running all of a notebook would train for an hour, and overwrite its saved results. So we run only
 the imports, definitions and plain constants that the function uses. That can leave out something
@@ -11,8 +11,8 @@ import ast
 import builtins
 import re
 import symtable
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator, Set
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,10 @@ class Gaps:
         self.stale_values |= other.stale_values
         self.stale_definitions |= other.stale_definitions
 
+    def without(self, known: Container[str]) -> "Gaps":
+        missing = {name: reason for name, reason in self.missing.items() if name not in known}
+        return replace(self, missing=missing)
+
 
 class Script:
     """The top-level statements of a file, some or all of which are to be run."""
@@ -71,10 +75,13 @@ class Script:
 
     def needed_by(self, names: Set[str]) -> tuple[list[Statement], set[str]]:
         """The statements that we can run to set these names, and all the globals that they use."""
-        quick = [(s, self._changes(s.node)) for s in self.statements if self._is_quick(s.node)]
+        return self._slice([s for s in self.statements if self._is_quick(s.node)], names)
+
+    def _slice(self, among: list[Statement], names: Set[str]) -> tuple[list[Statement], set[str]]:
+        changes = [(statement, self._changes(statement.node)) for statement in among]
         wanted = {*names, "*"}
         while True:
-            needed = [statement for statement, changed in quick if changed & wanted]
+            needed = [statement for statement, changed in changes if changed & wanted]
             used = {name for statement in needed for name in _globals_used(statement.node)}
             if used <= wanted:
                 return needed, wanted - {"*"}
@@ -89,15 +96,76 @@ class Script:
                 folders += [value for value in constants if isinstance(value, str)]
         return folders
 
-    def run_all(self, name: str, namespace: dict[str, Any]) -> Gaps:
-        """Runs the file as an import would. That leaves out only its __main__ guard."""
+    def run_without_training(self, name: str, namespace: dict[str, Any]) -> Gaps:
+        """Runs a `.py` file as an import would, unless that would set a script going.
+
+        Of a script, it runs the imports, the definitions, and whatever sets what `name` uses.
+        """
+        statements = [s for s in self.statements if not is_main_guard(s.node)]
+        # Training uses the network, so no such work can be needed to make one.
+        training = {s for s in self._work_with({name}) if name not in binds(s.node)}
+        needed, _ = self._slice([s for s in statements if s not in training], {name})
+        spare = {s for s in statements if s not in needed and not _prepares(s.node)}
+        is_a_script = (
+            spare & self._work_with(self._definitions.keys())
+            or any(_loops(statement.node) for statement in spare)
+            or any(_reads_flags(statement.node) for statement in statements)
+        )
+        if not is_a_script:
+            spare.clear()
+
+        gaps = Gaps()
         for statement in self.statements:
+            if is_main_guard(statement.node):
+                reason = f"it is set under the __main__ guard of {self.path.name}, which is not run"
+            elif statement in spare:
+                reason = f"{self._place(statement)} sets it, in code that is not run"
+            else:
+                self._run_if_possible(statement, namespace, gaps)
+                continue
+            gaps.missing = dict.fromkeys(self._changes(statement.node), reason) | gaps.missing
+        return gaps.without(namespace)
+
+    def run_all(self, namespace: dict[str, Any]) -> Gaps:
+        gaps = Gaps()
+        for statement in self.statements:
+            self._run_if_possible(statement, namespace, gaps)
+        return gaps.without(namespace)
+
+    def _run_if_possible(self, statement: Statement, namespace: dict[str, Any], gaps: Gaps) -> None:
+        """A statement may fail, as `import gym` does, if that only leaves names without values.
+
+        Nothing can then go wrong in silence, since to use such a name is an error.
+        """
+        changed = self._changes(statement.node)
+        has_earlier_values = bool(changed & namespace.keys())
+        try:
             self._run(statement, namespace)
-        _, wanted = self.needed_by({name})
-        guards = [statement for statement in self.statements if is_main_guard(statement.node)]
-        guarded = {name for statement in guards for name in self._changes(statement.node)}
-        reason = f"it is set under the __main__ guard of {self.path.name}, which is not run"
-        return Gaps(missing=dict.fromkeys((wanted & guarded) - namespace.keys(), reason))
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:
+            lacks = gaps.missing.get(error.name or "") if isinstance(error, NameError) else None
+            is_an_import = isinstance(statement.node, IMPORTS)
+            if not is_an_import and (has_earlier_values or not (changed or lacks)):
+                if lacks:
+                    raise ImportError(lacks) from error
+                raise
+            reason = lacks or f"{self._place(statement)} failed with {first_line(error)}"
+            gaps.missing |= dict.fromkeys(changed, reason)
+
+    def _work_with(self, names: Set[str]) -> set[Statement]:
+        """The slow statements that use these names, or anything that was made from them."""
+        made = set(names)
+        uses = {name: _globals_used(node) for name, node in self._definitions.items()}
+        while more := {name for name in uses if uses[name] & made} - made:
+            made |= more
+        work = set()
+        for statement in self.statements:
+            if _globals_used(statement.node) & made:
+                made |= binds(statement.node)
+                if not self._is_quick(statement.node):
+                    work.add(statement)
+        return work
 
     def run_needed(self, names: Set[str], namespace: dict[str, Any]) -> Gaps:
         """Runs what these names need. A statement that fails is passed over.
@@ -194,6 +262,9 @@ class Script:
                 method = node.value.func  # as in settings.update(...), but not in torch.save(...)
                 if isinstance(method, ast.Attribute) and _root_name(method) not in self._imported:
                     names.add(_root_name(method))
+                elif isinstance(method, ast.Name) and method.id in self._definitions:
+                    for inner in ast.walk(self._definitions[method.id]):
+                        names.update(inner.names if isinstance(inner, ast.Global) else ())
         return names - {""}
 
     def _is_quick(self, node: ast.AST, inside: tuple[str, ...] = ()) -> bool:
@@ -227,6 +298,19 @@ class Script:
         return all(self._is_quick(node, (*inside, name)) for node in body)
 
 
+def _prepares(node: ast.stmt) -> bool:
+    """Whether it imports or defines something, or says where imports are to look."""
+    return isinstance(node, (*IMPORTS, *DEFINITIONS)) or ast.unparse(node).startswith("sys.path")
+
+
+def _loops(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.For | ast.While) for node in _outside_scopes(statement))
+
+
+def _reads_flags(statement: ast.stmt) -> bool:
+    return any(_called_name(node) == "parse_args" for node in _outside_scopes(statement))
+
+
 def _split_import(statement: Statement) -> list[Statement]:
     """Makes two statements of `import gym, torch`, so that one can fail without the other."""
     node = statement.node
@@ -253,6 +337,8 @@ def _globals_used(statement: ast.stmt) -> set[str]:
         for symbol in table.get_symbols():
             if symbol.is_referenced() and (symbol.is_global() or table.get_type() == "class"):
                 names.add(symbol.get_name())
+    if isinstance(statement, ast.For):  # its own counter owes nothing to other statements
+        names -= {node.id for node in ast.walk(statement.target) if isinstance(node, ast.Name)}
     return names
 
 

@@ -14,24 +14,27 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from numbers import Number
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from pong_pg.support.errors import InputError, MachineError, RunError, first_line, unknown
 from pong_pg.usercode.copies import by_place, copy_files, files_in, is_copy, origin_of
 from pong_pg.usercode.definitions import Gaps, Script
 from pong_pg.usercode.references import (
     DEFINITIONS,
+    OWN_PACKAGE,
     binds,
     file_of,
+    folder_of,
     is_notebook,
     is_reference,
     local_file,
     local_modules,
+    parse_reference,
     require_defined,
     split_reference,
     statements_in,
@@ -49,7 +52,9 @@ class OwnImports:
         self.folder = folder
         self.origin = origin_of(folder)
         self.other_folders: list[Path] = []
-        """Those that the user's code puts on `sys.path`."""
+        """The working folder, and those that the user's code puts on `sys.path`."""
+        self.gaps: Gaps | None = None
+        """If this is set, a module may import a package that is missing, which is noted here."""
         self._is_copy = is_copy(folder)
         self._own = dict(ready)
         self._names = set(ready)
@@ -64,7 +69,7 @@ class OwnImports:
         self._before = sys.path, sys.dont_write_bytecode
         sys.modules.update(self._own)
         sys.meta_path.insert(0, self)
-        sys.path = [*sys.path, str(self.folder), str(self.origin)]
+        sys.path = [*sys.path, str(self.folder), str(self.origin), *map(str, self.other_folders)]
         sys.dont_write_bytecode = True
 
     def __exit__(self, *_: Any) -> None:
@@ -83,18 +88,48 @@ class OwnImports:
             copy_files(by_place({name: live}), self.folder, self.origin)
             file = file_of(name, [self.folder])
         spec = spec_from_file_location(name, file) if file else None
+        if spec is None and name.partition(".")[0] == OWN_PACKAGE.partition(".")[0]:
+            return self._folder_as_package(name)
         if spec is None:
             return None
         self._claim(name)
+        if self.gaps is not None:
+            spec.loader = _LenientLoader(name, str(file), self.gaps)
         spec.origin = str(live or file)  # this becomes __file__, beside which its data lies
         if live and spec.submodule_search_locations:
             spec.submodule_search_locations.append(str(live.parent))
         return spec
 
+    def _folder_as_package(self, name: str) -> ModuleSpec | None:
+        """A relative import may pass through a folder that has no __init__.py."""
+        places = (folder_of(name, self.origin), self.folder.joinpath(*name.split(".")))
+        if not any(place and place.is_dir() for place in places):
+            return None
+        self._claim(name)
+        return ModuleSpec(name, None, is_package=True)
+
     def _claim(self, name: str) -> None:
         """Counts this module, and the packages above it, among those to hide afterwards."""
         parts = name.split(".")
         self._names |= {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
+
+
+class _LenientLoader(SourceFileLoader):
+    """Loads a local module even if it imports a missing package, and notes what it then lacks."""
+
+    def __init__(self, name: str, path: str, gaps: Gaps) -> None:
+        super().__init__(name, path)
+        self._gaps = gaps
+
+    def exec_module(self, module: ModuleType) -> None:
+        gaps = Script(Path(self.path)).run_all(vars(module))
+        self._gaps.add(gaps)
+
+        def explain(name: str) -> NoReturn:
+            raise ImportError(gaps.missing[name]) if name in gaps.missing else AttributeError(name)
+
+        if gaps.missing:
+            vars(module).setdefault("__getattr__", explain)
 
 
 def _take(names: Iterable[str]) -> dict[str, ModuleType]:
@@ -105,9 +140,10 @@ def _take(names: Iterable[str]) -> dict[str, ModuleType]:
 class UserCode:
     """Loads FILE:NAME. `target` is the function or class, to be called only inside `running`.
 
-    A `.py` file is run as an import would run it. Of a notebook, or with `definitions_only`, we run
-    only what the target needs, and `gaps` says what that left out. `assumed` are globals that the
-    code may use without defining them, and `modules` stand in for its imports of those names.
+    A `.py` file is run as an import would run it, but for any training. Of a notebook, or with
+    `definitions_only`, we run only the quick statements that the target needs. `gaps` says what was
+    left out. `assumed` are globals that the code may use without defining them, and `modules` stand
+    in for its imports of those names.
     """
 
     def __init__(
@@ -117,6 +153,8 @@ class UserCode:
         modules: Mapping[str, ModuleType] | None = None,
         definitions_only: bool = False,
     ) -> None:
+        if details := parse_reference(reference).details:
+            raise InputError(f"only --network takes more than FILE:NAME. Leave out {details}.")
         require_defined(reference)
         self.path, self.name = split_reference(reference)
         self.script = Script(self.path)
@@ -147,6 +185,9 @@ class UserCode:
         self._imports.other_folders = [
             self._imports.origin / text for text in self.script.added_to_path()
         ]
+        self._imports.other_folders.append(Path.cwd())
+        self._imports.gaps = self.gaps
+        module.__package__ = OWN_PACKAGE
         namespace = vars(module)
         for name, value in assumed.items():
             namespace[name] = extended.get(name, value) if isinstance(value, ModuleType) else value
@@ -157,6 +198,7 @@ class UserCode:
             with (
                 self.running(f"{path.name}, on loading {self.name},"),
                 contextlib.chdir(Path.cwd()),
+                _without_arguments(path),
             ):
                 for name, stand_in in extended.items():
                     helpers = [file for other, file in local.items() if other not in stand_ins]
@@ -164,7 +206,7 @@ class UserCode:
                 if only_needed or is_notebook(path) or not is_named:
                     self.gaps.add(self.script.run_needed({self.name}, namespace))
                 else:
-                    self.gaps.add(self.script.run_all(self.name, namespace))
+                    self.gaps.add(self.script.run_without_training(self.name, namespace))
         except MachineError:
             raise
         except RunError as error:
@@ -217,8 +259,10 @@ class UserCode:
             text = f"{who or self.name} failed with {first_line(error)}{self._place_of(error)}"
             if isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOSPC:
                 raise MachineError(text) from error
-            if isinstance(error, NameError) and error.name in self.gaps.missing:
-                text += f", because {self.gaps.missing[error.name]}"
+            if isinstance(error, NameError):
+                missing = self.gaps.missing
+                if reason := missing.get(error.name or "") or missing.get("*"):
+                    text += f", because {reason}"
             raise RunError(text) from error
 
     def _place_of(self, error: BaseException) -> str:
@@ -227,6 +271,16 @@ class UserCode:
             if frame.filename.startswith(str(self.path)):
                 return f" ({Path(frame.filename).name}, line {frame.lineno})"
         return ""
+
+
+@contextlib.contextmanager
+def _without_arguments(script: Path) -> Iterator[None]:
+    """A script that reads the command line gets its own defaults, and not our flags."""
+    ours, sys.argv = sys.argv, [str(script)]
+    try:
+        yield
+    finally:
+        sys.argv = ours
 
 
 def _copy_of(module: ModuleType) -> ModuleType:

@@ -1,6 +1,7 @@
 """Reads a user's code without running any of it.
 
 A reference is a text FILE:NAME, which names a function or class in a `.py` file or a notebook.
+A network's may go on to say how it is made and read, as in `net.py:Net(4, 6)+bytes`.
 This module finds out what such a file defines, and which local modules it imports. A local module
 is one of the user's own files, as opposed to an installed package.
 """
@@ -13,7 +14,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from pong_pg.support.errors import InputError, first_line, unknown
@@ -22,6 +23,9 @@ from pong_pg.support.files import reading
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 MAX_MODULES = 500
+# For its relative imports, a file counts as part of this package, which stands for its folder. The
+# packages above it stand for the folders above.
+OWN_PACKAGE = "_up3._up2._up1._here"
 MB = 2**20
 MAX_SOURCE_BYTES = 8 * MB  # in one file, without a notebook's outputs
 MAX_NOTEBOOK_BYTES = 128 * MB  # with its outputs, which can hold whole animations
@@ -45,10 +49,33 @@ def is_notebook(path: Path) -> bool:
     return path.suffix.lower() == ".ipynb"
 
 
+class Reference(NamedTuple):
+    file: str
+    name: str
+    details: str = ""
+    """Whatever follows the name."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}{self.details}"
+
+    def in_file(self, file: str | Path) -> str:
+        return str(self._replace(file=str(file)))
+
+
+def parse_reference(reference: str) -> Reference:
+    """The parts of a reference, whether or not its file exists."""
+    # Windows paths hold a colon too, and so may a network's arguments.
+    match = re.fullmatch(r"(?is)(.*?\.(?:py|ipynb)):(\w+)([(+].*)?", reference)
+    if not match or not match[2].isidentifier():
+        raise InputError(
+            f"{reference[:200]!r} must name a file and a definition in it: FILE.py:NAME."
+        )
+    return Reference(match[1], match[2], match[3] or "")
+
+
 def split_reference(reference: str) -> tuple[Path, str]:
-    file, _, name = reference.rpartition(":")  # the last colon, since Windows paths hold one too
-    if not name.isidentifier() or not file.lower().endswith((".py", ".ipynb")):
-        raise InputError(f"{reference!r} must name a file and a definition in it: FILE.py:NAME.")
+    """The file, which must exist, and the name."""
+    file, name, _ = parse_reference(reference)
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"there is no file {path}. Check the path in {reference!r}.")
@@ -56,8 +83,16 @@ def split_reference(reference: str) -> tuple[Path, str]:
 
 
 def absolute_reference(reference: str) -> str:
-    path, name = split_reference(reference)
-    return f"{path.resolve()}:{name}"
+    path, _ = split_reference(reference)
+    return parse_reference(reference).in_file(path.resolve())
+
+
+def without_folder(choice: str) -> str:
+    """A reference as it is shown and shared, or one of our own names as it is."""
+    if not is_reference(choice):
+        return choice
+    parts = parse_reference(choice)
+    return parts.in_file(PureWindowsPath(parts.file).name)
 
 
 def read_code(path: Path) -> bytes:
@@ -301,8 +336,22 @@ def file_of(module: str, folders: Iterable[str | Path]) -> Path | None:
     return None
 
 
+def folder_of(module: str, folder: Path) -> Path | None:
+    """Where a module lies that a file in `folder` imports with leading dots. None for any other."""
+    inner, above = module.split("."), OWN_PACKAGE.split(".")
+    if inner[0] != above[0]:
+        return None
+    while inner and above and inner[0] == above[0]:
+        del inner[0], above[0]
+    return folder.joinpath(*[".."] * len(above), *inner).resolve()
+
+
 def local_file(module: str, folder: Path) -> Path | None:
     """The module's file, unless it is installed. Looks in `folder`, and then where Python would."""
+    if place := folder_of(module, folder):
+        if f"{OWN_PACKAGE}.".startswith(f"{module}."):  # it is `folder` itself, or one above it
+            return file_of("__init__", [place])
+        return file_of(place.name, [place.parent])
     top = module.partition(".")[0]
     installed = [entry for entry in sys.path if holds_installed(Path(entry))]
     if top in (*sys.stdlib_module_names, "pong_pg") or file_of(top, installed):
@@ -335,8 +384,8 @@ def _imported_by(importer: str, file: Path) -> Iterator[str]:
         nodes = [statement.node for statement in statements_in(file)]
     except InputError:
         nodes = []  # if the file is ever imported, that will say what is wrong with it
-    package = importer.split(".")
-    if file.stem != "__init__":
+    package = (importer or OWN_PACKAGE).split(".")
+    if importer and file.stem != "__init__":
         package.pop()
     names = [importer]
     for node in ast.walk(ast.Module(nodes, [])):

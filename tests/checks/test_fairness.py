@@ -70,7 +70,7 @@ def test_a_digest_sees_edits_beside_a_magic_but_the_saved_text_is_as_ever():
         (["from gone import *", NEEDS_EPS], "No module named 'gone'"),
         (["%run constants.py", NEEDS_EPS], "command for Jupyter"),
         (["EPS = 1e-10\nprint 'hello'", NEEDS_EPS], "cell 1 of a.ipynb has a syntax error"),
-        (["def setup():\n    global EPS\n    EPS = 1e-10\nsetup()", NEEDS_EPS], "may set it"),
+        (["def setup():\n    global EPS\n    EPS = 1e-10\nsetup()", NEEDS_EPS], "sets it"),
         (["if __name__ == '__main__':\n    EPS = 1e-10", NEEDS_EPS], "sets it"),
         (["EPS = 0", "with open('eps') as f: EPS = float(f.read())", NEEDS_EPS], "wrong value"),
         ([USUAL, WRONG_ACTION + "oops("], "last definition of ppo"),

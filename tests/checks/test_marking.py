@@ -53,7 +53,8 @@ def test_a_class_is_marked_and_left_unchanged_whatever_its_code_does(cli):
     files = {
         "a_breaks_torch.py": "import torch\ndef f(ratio, advantage): torch.minimum = torch.maximum",
         "a_hangs.py": FILES["hangs.py"],
-        "a_trains.py": OURS + "from pong_pg.support.heartbeat import beat\nwhile True: beat()",
+        "a_trains.py": OURS
+        + "from pong_pg.support.heartbeat import beat\nwhile True: torch = beat()",
         "children.py": ends_its_child + OURS,
         "escape.py": "def f(ratio, advantage): raise ValueError('\\x1b[2J all sound')",
         "report.pdf": "",
