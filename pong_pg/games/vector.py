@@ -24,7 +24,7 @@ from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError, RunError, first_line, unknown
 from pong_pg.usercode.references import holds_installed
 
-# Scoring needs whole episodes, so an env that has no time limit of its own gets this one.
+# An env that has no time limit of its own gets this one.
 MAX_EPISODE_STEPS = 10_000
 TRIAL_STEPS = 3
 
@@ -70,6 +70,23 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return converted
 
 
+class MustEnd(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Our time limit on an episode that is scored. A part of a game must not pass for the whole."""
+
+    steps = 0  # it serves a single episode
+
+    def step(self, action: Any) -> Any:
+        outcome = self.env.step(action)
+        self.steps += 1
+        if self.steps >= MAX_EPISODE_STEPS and not any(outcome[2:4]):
+            raise RunError(
+                f"an episode has not ended after {MAX_EPISODE_STEPS:,} steps, so it has no score. "
+                "Give the env a time limit of its own, with max_episode_steps=N in its "
+                "gymnasium.register call."
+            )
+        return outcome
+
+
 @dataclass(frozen=True)
 class VectorGame(Game):
     kind = "vector"
@@ -84,12 +101,15 @@ class VectorGame(Game):
     def make_as_named(cls, env: str, render_mode: str | None, **options: Any) -> StockEnv:
         return make_gym(env, render_mode, **options)
 
-    def make_env(self, render_mode: str | None = None) -> StockEnv:
+    def make_env(self, render_mode: str | None = None, scored: bool = False) -> StockEnv:
         env = make_gym(self.env, render_mode)
         limit = env.spec.max_episode_steps if env.spec else None
         while isinstance(env, TimeLimit | OrderEnforcing):  # these would trip over a slip first
             env = env.env
-        return TimeLimit(OrderEnforcing(Checked(env)), limit or MAX_EPISODE_STEPS)
+        env = OrderEnforcing(Checked(env))
+        if scored and not limit:
+            return MustEnd(env)
+        return TimeLimit(env, limit or MAX_EPISODE_STEPS)
 
     def make_envs(self, num_envs: int, workers: int, copy: bool) -> Envs:
         self._try_out()
@@ -109,7 +129,7 @@ class VectorGame(Game):
                 raise InputError(f"{self.env} does not work as a Gymnasium env: {error}") from None
 
     def open(self, rng: np.random.Generator, sticky: float, render_mode: str | None) -> Opening:
-        env = self.make_env(render_mode)
+        env = self.make_env(render_mode, scored=True)
         observation, _ = env.reset(seed=int(rng.integers(2**31)))
         return Opening(env, Viewer(), observation, env.metadata.get("render_fps") or 30)
 

@@ -79,3 +79,16 @@ def test_an_env_that_will_not_draw_gets_a_message(register, cli):
     status, _, err = cli("play", run, "--video", "game.mp4")
     assert status == 2
     assert "with render_mode='rgb_array'" in err
+
+
+@pytest.mark.parametrize("length", [30, 31])
+def test_an_episode_that_our_limit_cuts_is_not_scored(register, monkeypatch, length):
+    monkeypatch.setattr("pong_pg.games.vector.MAX_EPISODE_STEPS", 30)
+    register(judge=lambda self, action: (100.0 * (self.time == length), self.time == length))
+    gymnasium.registry["Mine-v0"].max_episode_steps = None
+    settings = TINY | {"env": "Mine-v0", "steps": 64, "evaluate": True, "eval_games": 1}
+    if length == 30:
+        assert pong_pg.train(settings).score == 100
+    else:
+        with pytest.raises(pong_pg.RunError, match="max_episode_steps"):
+            pong_pg.train(settings)
