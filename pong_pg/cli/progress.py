@@ -12,18 +12,13 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from pong_pg.studies.study import PlannedRun
+from pong_pg.support.errors import duration
 
 SECONDS_BETWEEN_LINES = 3.0
 _SHOWN = dict(expected_score=".1f", score=".1f", window_score=".1f")
 _SHOWN |= dict(points_won=".0%", rally_steps=".0f", entropy=".2f")
 Show = Callable[[float, str], None]
 """Takes the share of the work that is done, and a line about it."""
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 @contextlib.contextmanager

@@ -11,9 +11,9 @@ from typing import Any
 
 from pong_pg.classroom.entrants import find_entrants
 from pong_pg.classroom.tournament import Conditions, GameResult, Standing, Tournament, rank
-from pong_pg.cli.progress import duration, progress_display
+from pong_pg.cli.progress import progress_display
 from pong_pg.games.rules import STANDARD_STICKY
-from pong_pg.support.errors import InputError, RunError, printable
+from pong_pg.support.errors import InputError, RunError, duration, printable
 from pong_pg.support.tables import aligned
 from pong_pg.support.workers import available_cores
 

@@ -5,7 +5,7 @@ scale.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,19 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.curves import band_of, curves_of
-from pong_pg.studies.illustrations import RATIOS
+from pong_pg.studies.layout import (
+    FEW_VARIANTS,
+    MAX_VARIANTS,
+    PAGE_WIDTH,
+    PAPER_WIDTH,
+    Colours,
+    add_legend,
+    add_panel,
+    colours_of,
+    grid,
+    label_line_ends,
+    plain,
+)
 from pong_pg.studies.listing import MOST_LINES, ListedRun, lines_of
 from pong_pg.studies.results import Group, TaskResults, metrics_with_values
 from pong_pg.studies.scores import ScoreSheet
@@ -26,9 +38,8 @@ from pong_pg.studies.study import folder_name
 from pong_pg.studies.tuning import Search
 from pong_pg.support.errors import printable
 
-FEW_VARIANTS = 4  # with more than this, overlapping bands cannot be read
-MAX_VARIANTS, MAX_TASKS, MAX_PANELS = 40, 12, 40  # what lies beyond these is not drawn
-PAGE_WIDTH, PAPER_WIDTH = 11, 5  # inches
+MAX_TASKS, MAX_PANELS = 12, 40  # what lies beyond these is not drawn
+MOST_LABELLED = 10  # more curves than this cannot be told apart in one plot
 TITLES = NOISE | {
     "expected_score": "Expected score in whole games",
     "points_won": "Share of points won",
@@ -40,9 +51,6 @@ TITLES = NOISE | {
 }
 SCORE_TITLES = {"score": "Final score", "score_sticky": "Final score with sticky actions"}
 
-Colours = dict[str, Any]
-"""The colour of each variant, by its name."""
-
 
 class Panel(NamedTuple):
     """One metric against another, for the variants on one task."""
@@ -52,11 +60,9 @@ class Panel(NamedTuple):
     y: str
 
 
-def report_figures(
-    analysis: Analysis, shapes: Mapping[str, np.ndarray]
-) -> Iterator[tuple[str, Figure]]:
-    """Each figure that has something to show, by name. `shapes` are the variants' objectives."""
-    colours = _colours(analysis)
+def report_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
+    """Each figure that has something to show, by name."""
+    colours = colours_of(analysis.variant_names)
     tasks = analysis.tasks[:MAX_TASKS]
     known = metrics_with_values(analysis.runs)
     one_scale = analysis.overall is not None and not analysis.overall.normalised
@@ -68,11 +74,10 @@ def report_figures(
     figures = {
         "overall": _overall_figure(analysis, colours, PAGE_WIDTH),
         "scores": _scores_figure(tasks, colours, one_scale),
-        "curves": _learning_figure(tasks, colours, one_scale),
+        "curves": _learning_figure(tasks, colours, one_scale, analysis.against),
         "diagnostics": metrics_figure(["entropy", "kl", "clip_fraction"]),
         "own-metrics": metrics_figure(own_columns(known)[:12]),
         "tuning": _tuning_figure(analysis, colours),
-        "objectives": _objectives_figure(shapes, colours),
     }
     if NOISE.keys() <= set(known):
         figures["measurements"] = _measurements_figure(tasks, colours)
@@ -81,7 +86,7 @@ def report_figures(
 
 def paper_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
     """Figures of one plot each, with no title. Curves go by steps, and show their whole bands."""
-    colours = _colours(analysis)
+    colours = colours_of(analysis.variant_names)
     overall = _overall_figure(analysis, colours, PAPER_WIDTH)
     if overall:
         yield "overall", overall
@@ -98,57 +103,18 @@ def paper_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
             groups = task.groups[:MAX_VARIANTS]
             height = 3.2 + 0.22 * math.ceil(len(groups) / 2)
             figure = Figure(figsize=(PAPER_WIDTH, height), layout="constrained")
-            axes = _add_panel(figure, 1, 1, 1)
+            axes = add_panel(figure, 1, 1, 1)
             for group in groups:
                 _draw_curves(
                     axes, Panel(task, "steps", task.progress_metric), group, colours[group.name]
                 )
             axes.set(xlabel="Steps", ylabel=TITLES[task.progress_metric], xlim=(0, None))
-            _add_legend(figure, {group.name: colours[group.name] for group in groups}, columns=2)
+            add_legend(figure, {group.name: colours[group.name] for group in groups}, columns=2)
             yield f"curves{ending}", figure
 
 
-# Layout
-
-
-def _colours(analysis: Analysis) -> Colours:
-    """The palette has ten strong colours, each followed by a pale one. The strong go first."""
-    palette = colormaps["tab20"]
-    names = analysis.variant_names
-    return {name: palette(2 * i % 20 + i // 10 % 2) for i, name in enumerate(names)}
-
-
-def _plain(name: str) -> str:
-    """A user's name, made short enough to fit, and kept from being read as a formula."""
-    return (name if len(name) <= 36 else name[:35] + "…").replace("$", r"\$")
-
-
-def _grid(count: int, columns: int = 3, legend: Colours | None = None) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
-    rows = math.ceil(count / columns)
-    row_height = 2.1 if columns > 3 else 3.2
-    legend_height = 0.25 * (1 + len(legend or {}) // 5)
-    figure = Figure(figsize=(PAGE_WIDTH, row_height * rows + legend_height), layout="constrained")
-    if legend:
-        _add_legend(figure, dict(list(legend.items())[:MAX_VARIANTS]), columns=5)
-    return figure, [_add_panel(figure, rows, columns, place + 1) for place in range(count)]
-
-
-def _add_panel(figure: Figure, rows: int, columns: int, place: int) -> Axes:
-    axes = figure.add_subplot(rows, columns, place)
-    axes.grid(alpha=0.25)
-    axes.tick_params(labelsize=8 if columns > 3 else 10)
-    return axes
-
-
-def _add_legend(figure: Figure, colours: Colours, columns: int) -> None:
-    lines = [Line2D([], [], color=colour, linewidth=2.5) for colour in colours.values()]
-    names = [_plain(name) for name in colours]
-    figure.legend(lines, names, loc="outside upper center", ncols=columns, frameon=False)
-
-
 def _title(what: str, task: TaskResults, several_tasks: bool) -> str:
-    return f"{_plain(task.name)}\n{what}" if several_tasks else what
+    return f"{plain(task.name)}\n{what}" if several_tasks else what
 
 
 # Final scores
@@ -176,7 +142,7 @@ def _draw_scores(axes: Axes, sheet: ScoreSheet, colours: Colours) -> None:
         if name == sheet.names[0]:
             axes.axvline(centre, color="grey", linestyle=":", linewidth=1)
         broken = values.count(-math.inf)  # these have no dot
-        labels.append(_plain(name) + (f" ({broken} broke)" if broken else ""))
+        labels.append(plain(name) + (f" ({broken} broke)" if broken else ""))
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.set_yticks(range(len(labels)), labels)
     axes.grid(axis="x", alpha=0.25)
@@ -253,7 +219,7 @@ def _draw_curves(
     if band and band_style != "none":
         axes.update_datalim([(band.x[0], value) for value in band.extremes])
         limits = axes.dataLim.frozen()
-        axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+        axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.14, linewidth=0)
         if band_style == "cropped":
             axes.dataLim.set(limits)
     if x != "seconds":
@@ -265,7 +231,7 @@ def _draw_panel(axes: Axes, panel: Panel, colours: Colours, several_tasks: bool)
     band_style = "cropped" if len(groups) <= FEW_VARIANTS else "none"
     for group in groups:
         _draw_curves(axes, panel, group, colours[group.name], band_style)
-    title = _title(TITLES.get(panel.y) or _plain(panel.y), panel.task, several_tasks)
+    title = _title(TITLES.get(panel.y) or plain(panel.y), panel.task, several_tasks)
     axes.set(title=title, xlabel=panel.x, xlim=(0, None))
     if panel.y == "kl":
         axes.set_yscale("symlog", linthresh=1e-3)
@@ -279,7 +245,7 @@ def _curves_figure(
     if not panels:
         return None
     several_tasks = len({panel.task for panel in panels}) > 1
-    figure, all_axes = _grid(len(panels), columns, legend=colours)
+    figure, all_axes = grid(len(panels), columns, legend=colours)
     first_of_metric: dict[str, Axes] = {}
     for axes, panel in zip(all_axes, panels, strict=True):
         if one_scale:
@@ -289,37 +255,63 @@ def _curves_figure(
 
 
 def _learning_figure(
-    tasks: Sequence[TaskResults], colours: Colours, one_scale: bool
+    tasks: Sequence[TaskResults], colours: Colours, one_scale: bool, against: str
 ) -> Figure | None:
     panels = []
     for task in tasks:
         if task.progress_metric:
             panels += [Panel(task, x, task.progress_metric) for x in ("frames", "seconds")]
-    if panels and len(tasks) == 1 and len(tasks[0].groups) > FEW_VARIANTS:
-        return _panel_for_each_variant(panels[0], colours)
+    if panels and len(tasks) == 1:
+        if len(tasks[0].groups) > MOST_LABELLED:
+            return _panel_for_each_variant(panels[0], colours)
+        if len(tasks[0].groups) > FEW_VARIANTS or against == "previous":
+            return _labelled_figure(panels[0], colours)
     return _curves_figure(panels, colours, one_scale, columns=2)
+
+
+def _labelled_figure(panel: Panel, colours: Colours) -> Figure:
+    """One large plot of all the curves, each with its name at its end."""
+    groups = panel.task.groups
+    if len({group.settings["steps"] for group in groups}) == 1:
+        panel = panel._replace(x="steps")
+    figure = Figure(figsize=(PAGE_WIDTH, 5.5), layout="constrained")
+    axes = add_panel(figure, 1, 1, 1)
+    ends = {}
+    for group in groups:
+        drawn = len(axes.lines)
+        _draw_curves(axes, panel, group, colours[group.name], "cropped")
+        if len(axes.lines) > drawn:  # its first line is the mean, if it has one
+            ends[group.name] = float(np.asarray(axes.lines[drawn].get_ydata())[-1])
+    axes.margins(x=0)
+    axes.set(title=plain(panel.task.name), xlabel=panel.x.capitalize(), ylabel=TITLES[panel.y])
+    axes.set_xlim(left=0)
+    label_line_ends(axes, ends, colours)
+    return figure
 
 
 def _panel_for_each_variant(panel: Panel, colours: Colours) -> Figure:
     task, x, y = panel
     groups = [group for group in task.ranking if curves_of(group.runs, x, y)][:MAX_VARIANTS]
-    figure, all_axes = _grid(len(groups), columns=5)
-    figure.suptitle(f"{TITLES[y]} against {x}. Black is {_plain(task.baseline.name)}.")
+    figure, all_axes = grid(len(groups), columns=5)
+    figure.suptitle(f"{TITLES[y]} against {x}. Black is {plain(task.baseline.name)}.")
     for axes, group in zip(all_axes, groups, strict=True):
         axes.sharey(all_axes[0])
         _draw_curves(axes, panel, task.baseline, "black", "none")
         _draw_curves(axes, panel, group, colours[group.name], "cropped")
-        axes.set_title(_plain(group.name), fontsize=10)
+        axes.set_title(plain(group.name), fontsize=10)
     return figure
 
 
 def _measurements_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figure:
-    """What --measure logged, in a row of panels for each task."""
-    figure, all_axes = _grid(len(tasks) * (len(NOISE) + 1), legend=colours)
+    """What --measure logged, in a row of panels for each task.
+
+    The variance is left out: each variant's is in the units of its own advantages.
+    """
+    figure, all_axes = grid(2 * len(tasks), columns=2, legend=colours)
     free_axes = iter(all_axes)
     for task in tasks:
-        for name in NOISE:
-            _draw_panel(next(free_axes), Panel(task, "frames", name), colours, len(tasks) > 1)
+        agreement = Panel(task, "frames", "gradient_agreement")
+        _draw_panel(next(free_axes), agreement, colours, len(tasks) > 1)
         axes = next(free_axes)
         for group in task.groups[:MAX_VARIANTS]:
             spreads = []
@@ -334,7 +326,7 @@ def _measurements_figure(tasks: Sequence[TaskResults], colours: Colours) -> Figu
     return figure
 
 
-# Tuning and objectives
+# Tuning
 
 
 def _tuning_figure(analysis: Analysis, colours: Colours) -> Figure | None:
@@ -342,7 +334,7 @@ def _tuning_figure(analysis: Analysis, colours: Colours) -> Figure | None:
     wanted = [(search, name) for search in searches for name in search.variant.ranges][:MAX_PANELS]
     if not wanted:
         return None
-    figure, all_axes = _grid(len(wanted), columns=5)
+    figure, all_axes = grid(len(wanted), columns=5)
     title = SCORE_TITLES[searches[0].judged_on]
     figure.suptitle(f"{title} of each tuning run. A line marks the winner, if there is one.")
     task_of = {group.label: task.name for task in analysis.tasks for group in task.groups}
@@ -361,33 +353,9 @@ def _draw_trials(axes: Axes, search: Search, name: str, colour: Any) -> None:
     if variant.tuned and name not in search.arbitrary_settings():
         axes.axvline(variant.tuned[name], color="black", linewidth=0.8)
     axes.set_xscale("log" if span.logarithmic else "linear")
-    axes.set(xlabel=_plain(name), xlim=(span.low, span.high))
+    axes.set(xlabel=plain(name), xlim=(span.low, span.high))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.set_title(f"{_plain(variant.name)}\n{_plain(variant.task)}".strip(), fontsize=10)
-
-
-def _objectives_figure(shapes: Mapping[str, np.ndarray], colours: Colours) -> Figure | None:
-    if not shapes:
-        return None
-    if len(shapes) > FEW_VARIANTS:
-        figure, all_axes = _grid(len(shapes), columns=5)
-        figure.suptitle(
-            "The objective against the ratio r, less its value at r = 1. "
-            "The advantage is +1 on a solid line, and -1 on a dashed one."
-        )
-        for axes, (name, (positive, negative)) in zip(all_axes, shapes.items(), strict=True):
-            axes.plot(RATIOS, positive, "-", RATIOS, negative, "--", color=colours[name])
-            axes.set_ylim(-1, 1)
-            axes.set_title(_plain(name), fontsize=10)
-        return figure
-    figure, all_axes = _grid(2, legend={name: colours[name] for name in shapes})
-    for side, (axes, advantage) in enumerate(zip(all_axes, ("+1", "-1"), strict=True)):
-        # Objectives often coincide, so each is drawn thinner than the one beneath it.
-        for number, (name, shape) in enumerate(shapes.items(), start=1):
-            width = 1.2 + 4 * (1 - number / len(shapes))
-            axes.plot(RATIOS, shape[side], color=colours[name], linewidth=width)
-        axes.set(title=f"Advantage {advantage}", xlabel="ratio r", ylabel="gain over r = 1")
-    return figure
+    axes.set_title(f"{plain(variant.name)}\n{plain(variant.task)}".strip(), fontsize=10)
 
 
 # Each run by itself
@@ -426,7 +394,7 @@ def _draw_runs(row: SubFigure, game: str, runs: Sequence[ListedRun]) -> None:
 
     lengths = [run.steps or 1 for run in runs]
     for title, axes in plots.items():
-        axes.set(title=f"{_plain(game)}: {title}", xlabel="steps")
+        axes.set(title=f"{plain(game)}: {title}", xlabel="steps")
         axes.grid(alpha=0.25)
         if max(lengths) > 5 * np.median(lengths):  # Most lines would be squeezed against the edge.
             axes.set_xscale("log")
@@ -445,4 +413,4 @@ def _run_label(name: str) -> str:
     if len(name) > 36:
         name = f"{name[:17]}…{name[-18:]}"
     # Older versions of matplotlib hide a label that starts with an underscore, hence the space.
-    return " " + _plain(printable(name))
+    return " " + plain(printable(name))

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from itertools import zip_longest
 from pathlib import Path
@@ -13,17 +13,29 @@ import matplotlib
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
+from pong_pg.settings.declared import CreditOptions, SurrogateOptions
+from pong_pg.settings.values import Settings, fields_of
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.gradients import gradient_noise, samples_after_an_update
 from pong_pg.studies.illustrations import Video, objective_shape, record_video
+from pong_pg.studies.layout import MAX_VARIANTS, colours_of
 from pong_pg.studies.listing import ListedRun, listing_notes, listing_table
-from pong_pg.studies.plots import MAX_VARIANTS, listing_figure, paper_figures, report_figures
+from pong_pg.studies.plots import listing_figure, paper_figures, report_figures
+from pong_pg.studies.results import RunResult, differing_settings, game_played
+from pong_pg.studies.surrogate_plots import noise_figure, objectives_figure, samples_figure
 from pong_pg.studies.tables import as_csv, as_html, as_latex
 from pong_pg.support.errors import optional
 from pong_pg.support.files import write_tree, write_whole
 from pong_pg.support.workers import WorkerPool
 from pong_pg.training.code import uses_own_code
 
-MAX_VIDEOS = 6
+MAX_VIDEOS, MAX_MEASURED = 6, 24
+# A report looks inside the updates if its variants differ in any of these.
+OF_THE_SURROGATE = {*fields_of(SurrogateOptions), *fields_of(CreditOptions)}
+OF_THE_SURROGATE |= {"surrogate", "algo", "critic", "epochs"}
+# The noise figure shows this for scale, unless it has the like already.
+PLAIN_REINFORCE = dict(objective="logprob", credit="total", normaliser="none", critic="none")
+PLAIN_REINFORCE |= dict(surrogate_options="", credit_options="")
 
 
 def write_report(
@@ -49,17 +61,30 @@ def write_report(
         label: pool.submit(record_video, run, run_users_code, apart=apart)
         for label, run in _runs_to_film(analysis).items()
     }
-    for name, figure in paper_figures(analysis):
-        write_whole(out / "paper" / f"{name}.pdf", _rendered(figure, "pdf"))
+    runs = _runs_to_look_into(analysis, run_users_code)
+    sampling = {
+        run_label: pool.submit(samples_after_an_update, run, apart=apart)
+        for run_label, run in runs.items()
+    }
+    measuring = {}
+    if runs:
+        label, variants = _noise_experiment(runs)
+        measuring[label] = pool.submit(gradient_noise, runs[label], variants, apart=apart)
+    for name, for_paper in paper_figures(analysis):
+        write_whole(out / "paper" / f"{name}.pdf", _rendered(for_paper, "pdf"))
 
-    traced = {name: job.result() for name, job in tracing.items() if not job.exception()}
-    shapes = {name: shape for name, shape in traced.items() if shape is not None}
+    colours = colours_of(analysis.variant_names)
+    figures: dict[str, Figure | None] = dict(report_figures(analysis))
+    figures["runs"] = listing_figure(listing)
+    figures["objectives"] = objectives_figure(_results(tracing), colours)
+    figures["samples"] = samples_figure(_results(sampling))
+    noises = _results(measuring)
+    for noise in noises.values():
+        figures["noise"] = noise_figure(noise, colours)
     pictures = {}
-    figures = dict(report_figures(analysis, shapes))
-    lines_of_runs = listing_figure(listing)
-    if lines_of_runs is not None:
-        figures["runs"] = lines_of_runs
     for name, figure in figures.items():
+        if figure is None:
+            continue
         png = _rendered(figure, "png")
         figure.set_layout_engine("none")  # it is laid out now, which is most of the work
         write_whole(out / f"{name}.pdf", _rendered(figure, "pdf"))
@@ -70,7 +95,21 @@ def write_report(
     for label, job in recording.items():
         error = job.exception()
         videos[label] = Video(None, f"no video: {error}") if error else job.result()
-    page = _page(analysis, pictures, videos, command, listing)
+    omissions = [
+        f"{what} of {label} could not be measured: {job.exception()}"
+        for what, jobs in (("The samples", sampling), ("The noise on the policy", measuring))
+        for label, job in jobs.items()
+        if job.exception()
+    ]
+    page = _page(
+        analysis,
+        command,
+        listing,
+        pictures=pictures,
+        videos=videos,
+        noises=noises,
+        omissions=omissions,
+    )
     write_whole(out / "report.html", page.encode(errors="replace"))
 
 
@@ -96,6 +135,46 @@ def _runs_to_film(analysis: Analysis) -> dict[str, Any]:
     return {group.label: task.median_run(group) for task, group in best_first[:MAX_VIDEOS]}
 
 
+def _runs_to_look_into(analysis: Analysis, run_users_code: bool) -> dict[str, RunResult]:
+    """The median run of each variant on each task where surrogates are compared, by its label."""
+    runs = {}
+    for task in analysis.tasks:
+        if OF_THE_SURROGATE.intersection(differing_settings([g.settings for g in task.groups])):
+            for group in task.groups:
+                run = task.median_run(group)
+                if run and (run_users_code or not uses_own_code(run.settings)):
+                    runs[group.label] = run
+    return dict(list(runs.items())[:MAX_MEASURED])
+
+
+def _noise_experiment(runs: Mapping[str, RunResult]) -> tuple[str, dict[str, Settings]]:
+    """The label of the run whose policy is frozen, and the variants to measure on it.
+
+    They are those of the first task. The policy is that of the best run, since one that has
+    collapsed has no gradient. But if any variant needs a critic, it is the best that has one.
+    """
+    first = next(iter(runs.values()))
+    game = first.task, game_played(first.settings)
+    runs = {
+        label: run
+        for label, run in runs.items()
+        if (run.task, game_played(run.settings)) == game and run.settings["algo"] != "eppo"
+    } or runs
+    label = max(
+        runs, key=lambda one: (runs[one].settings["critic"] != "none", runs[one].summary["score"])
+    )
+    variants = {run.variant: run.settings for run in runs.values()}
+    if all(settings["credit"] != "total" for settings in variants.values()):
+        variants["plain REINFORCE, for scale"] = runs[label].settings | PLAIN_REINFORCE
+    return label, variants
+
+
+def _results(jobs: Mapping[str, Future[Any]]) -> dict[str, Any]:
+    """What the jobs gave, without those that failed or had nothing to give."""
+    results = {name: job.result() for name, job in jobs.items() if not job.exception()}
+    return {name: result for name, result in results.items() if result is not None}
+
+
 def _rendered(figure: Figure, file_format: str) -> bytes:
     content = io.BytesIO()
     # Publishers refuse matplotlib's usual Type 3 fonts. Type 42 is TrueType.
@@ -105,22 +184,16 @@ def _rendered(figure: Figure, file_format: str) -> bytes:
     return content.getvalue()
 
 
-def _page(
-    analysis: Analysis,
-    pictures: dict[str, str],
-    videos: dict[str, Video],
-    command: str,
-    listing: Sequence[ListedRun],
-) -> str:
+def _page(analysis: Analysis, command: str, listing: Sequence[ListedRun], **made: Any) -> str:
+    """`made` has the pictures, videos, noises and omissions that the template shows."""
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
     return page.render(
         analysis=analysis,
         envs=list(dict.fromkeys(run.settings["env"] for run in analysis.runs)),
         as_html=as_html,
-        pictures=pictures,
-        videos=videos,
         command=command,
         listing=listing_table(listing) if listing else None,
         listing_notes=listing_notes(listing),
+        **made,
     )

@@ -21,6 +21,7 @@ from pong_pg.studies.execute import (
     still_to_do,
     try_out,
 )
+from pong_pg.studies.forecast import chance_of_a_verdict, time_needed
 from pong_pg.studies.listing import (
     ListedRun,
     list_runs,
@@ -51,7 +52,6 @@ from pong_pg.support.errors import (
     require_extra,
 )
 from pong_pg.support.files import locked, visible_files
-from pong_pg.support.tables import aligned
 from pong_pg.support.workers import WorkerPool, available_cores
 from pong_pg.training.code import keep_code, uses_own_code
 from pong_pg.training.folder import new_folder
@@ -62,6 +62,7 @@ if TYPE_CHECKING:
 # A report's files have these names, without their endings. A new report may replace an old one.
 REPORT_FILES = {"report", "results", "trials", "paper", "scores", "overall", "curves", "tuning"}
 REPORT_FILES |= {"diagnostics", "measurements", "own-metrics", "objectives", "runs"}
+REPORT_FILES |= {"noise", "samples"}
 
 Watch = Callable[[str, int], OnProgress]
 """This is told what is about to begin and how many runs that is, and returns who to keep posted."""
@@ -206,6 +207,10 @@ def run_study(request: Request, watch: Watch | None = None) -> StudyResult:
         if load_study(out) != earlier:
             raise InputError(f"another command has just changed {out}. Run this one again.")
         study = _with_code_copied(study, to_run, source=scratch, target=out)
+        if watch:
+            # This machine's pace says nothing of a cluster's.
+            forecast = [] if request.cluster else list(time_needed(study, out, pool))
+            print(" ".join([*forecast, *chance_of_a_verdict(study)]), flush=True)
         study = _train(study.with_command(request.command), out, executor, watch)
         return _report(_analyse(study, out), out, "\n".join(study.commands), True, pool)
 

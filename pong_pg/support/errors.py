@@ -44,6 +44,12 @@ def first_line(error: BaseException) -> str:
     return type(error).__name__ + (f": {lines[0][:200]}" if lines else "")
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def printable(text: str) -> str:
     """Takes out control characters, with which someone's name or message could redraw a table."""
     return "".join(character if character.isprintable() else "?" for character in text)

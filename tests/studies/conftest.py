@@ -33,6 +33,7 @@ class InlinePool:
 @pytest.fixture
 def no_workers(monkeypatch):
     monkeypatch.setattr(run, "WorkerPool", InlinePool)
+    monkeypatch.setattr(run, "time_needed", lambda *_: [])
     monkeypatch.setattr(execute.gc, "collect", lambda: None)
 
 

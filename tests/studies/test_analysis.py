@@ -91,7 +91,7 @@ def test_sticky_scores_at_different_stickiness_are_not_compared():
 
 def learning_lines(runs):
     """The heights of each line in the first panel of the learning curves."""
-    figure = dict(report_figures(Analysis(list(runs)), {}))["curves"]
+    figure = dict(report_figures(Analysis(list(runs))))["curves"]
     return [line.get_ydata().tolist() for line in figure.axes[0].lines]
 
 
@@ -165,7 +165,7 @@ def test_a_broken_run_never_gets_a_good_score_where_the_worst_is_unknown(finishe
         ("a", "30.0"),
         ("b", ""),
     ]
-    assert dict(report_figures(analysis, {}))["scores"].axes[0].get_yticklabels()[1].get_text() == (
+    assert dict(report_figures(analysis))["scores"].axes[0].get_yticklabels()[1].get_text() == (
         f"b ({5 - finished} broke)"
     )
 

@@ -23,6 +23,7 @@ from pong_pg.studies.results import find_runs, read_run
 from pong_pg.support.workers import WorkerPool
 from pong_pg.training.folder import RunFolder
 from tests.helpers import ROOT, wait_until
+from tests.studies.conftest import InlinePool
 
 QUICK = ["--env", "CartPole-v1", "--steps", 256, "--num-envs", 2, "--rollout-steps", 64]
 QUICK += ["--eval-games", 2, "--workers", 1]
@@ -45,7 +46,13 @@ def study(tmp_path_factory, cli):
         f"[variants.'{NAME}']\nlr = 0.01\n"
         f"[variants.broken]\nsurrogate = '{folder / 'nan.py'}:f'\n"
     )
-    outcome = cli("compare", folder / "study.toml", *QUICK, "--out", folder / "out")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pong_pg.studies.run.WorkerPool", InlinePool)
+        patch.setattr("pong_pg.studies.execute.gc.collect", lambda: None)
+        patch.setattr("pong_pg.studies.illustrations.VIDEO_SECONDS", 0.2)
+        patch.setattr("pong_pg.studies.gradients.FEWEST_ROLLOUTS", 4)
+        outcome = cli("compare", folder / "study.toml", *QUICK, "--out", folder / "out")
+    assert "This will take about" in outcome.out
     assert outcome.status == 0, outcome.err
     return folder / "out"
 
@@ -57,9 +64,12 @@ def test_a_broken_run_is_shown_and_counted_and_names_stay_text(study):
     assert "counts as the worst score" in page
     assert "too few seeds" in page
     assert "<img src=x" not in page
+    assert all((study / f"{name}.png").exists() for name in ("samples", "noise"))
+    assert "could not be measured" not in page
     assert "&lt;img src=x" in page
 
 
+@pytest.mark.slow
 def test_the_report_loads_in_a_browser_without_errors(study):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if browser is None and not os.environ.get("CI"):
@@ -73,7 +83,7 @@ def test_the_report_loads_in_a_browser_without_errors(study):
     )
     page = done.stdout.decode()
     assert b":CONSOLE" not in done.stderr
-    assert (page.count("<img "), page.count("<video ")) == (4, 2)
+    assert (page.count("<img "), page.count("<video ")) == (6, 2)
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 
@@ -98,6 +108,7 @@ def test_running_again_keeps_continues_and_adds(study, cli):
 
 
 @pytest.mark.usefixtures("no_workers")
+@pytest.mark.slow
 def test_existing_runs_one_seed_and_equal_scores_give_an_honest_report(tiny_run, cli, monkeypatch):
     monkeypatch.setattr("pong_pg.studies.illustrations.VIDEO_SECONDS", 0.5)
     other = shutil.copytree(tiny_run, Path("other"))
@@ -142,6 +153,7 @@ def test_a_worker_that_fails_costs_only_its_video(study, monkeypatch):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+@pytest.mark.slow
 def test_a_signal_ends_a_study_and_its_workers():
     flags = ["--env=CartPole-v1", "--steps=9M", "--workers=2", "--out=out"]
     command = [sys.executable, ROOT / "compare.py", *flags]
@@ -223,6 +235,7 @@ def cluster():
 
 
 @pytest.mark.usefixtures("no_workers", "only_tables")
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_scores_even_when_it_loses_a_worker(study, cli, cluster):
     address, (doomed, _) = cluster
     stopper = threading.Thread(target=lambda: (wait_until(doomed.children), doomed.kill()))
@@ -260,6 +273,7 @@ def test_tuning_across_tasks_on_a_cluster_finds_what_it_finds_here(cli, pretend,
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
 @pytest.mark.usefixtures("no_workers")
+@pytest.mark.slow
 def test_stopping_a_study_on_a_cluster_stops_its_runs_and_keeps_them(cli, cluster):
     address, (_, worker) = cluster
     mark = Path("training").resolve()

@@ -29,7 +29,9 @@ def results(out):
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
 @pytest.mark.usefixtures("only_tables")
-def test_each_failure_is_its_own_and_is_blamed_rightly(cli):
+@pytest.mark.slow
+def test_each_failure_is_its_own_and_is_blamed_rightly(cli, monkeypatch):
+    monkeypatch.setattr("pong_pg.studies.run.time_needed", lambda *_: [])
     ways = {
         "leak": "torch.minimum = None; os.chdir('/')",
         "hang": "time.sleep(99)",
@@ -50,6 +52,19 @@ def test_each_failure_is_its_own_and_is_blamed_rightly(cli):
     assert "hang.py:f counts as the worst score" in out
     assert "made no progress for 5 seconds" in out
     assert "killed.py:f is left out" in out
+
+
+@pytest.mark.usefixtures("no_workers")
+def test_a_network_that_a_run_would_refuse_stops_the_study_before_any_work(cli):
+    write(
+        "net.py",
+        "from torch import nn\nclass Net(nn.Linear):\n"
+        "    def __init__(self, shape): super().__init__(shape[0], 8)\n"
+        "    def forward(self, x): return super().forward(x - x.mean(0))",
+    )
+    status, _, err = cli("compare", "--vary=network=mlp,net.py:Net", *SMALL.split(), "--out=out")
+    assert (status, "in variant 'network=net.py:Net'" in err) == (2, True)
+    assert not Path("out").exists()
 
 
 @pytest.mark.usefixtures("no_workers", "only_tables")

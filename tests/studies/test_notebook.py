@@ -1,6 +1,7 @@
 """From a notebook, a researcher defines functions, checks them, tunes, compares and plots."""
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.helpers import ROOT
@@ -36,6 +37,7 @@ study.curves.pivot_table("entropy", "steps", "variant").plot();
 """
 
 
+@pytest.mark.slow
 def test_define_check_tune_compare_and_plot(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     cells = [nbformat.v4.new_code_cell(source) for source in (DEFINE, CHECK, COMPARE, PLOT)]

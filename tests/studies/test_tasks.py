@@ -32,6 +32,10 @@ def study(variants=("clip", "ratio"), **asked):
     return pong_pg.compare(variants, **dict(out="out", quiet=True) | asked)
 
 
+def page_of(result):
+    return _page(result._analysis, "", [], pictures={}, videos={}, noises={}, omissions=[])
+
+
 def test_variants_are_compared_on_each_task_and_over_all(pretend, cli):
     pretend(score)
     status, out, _ = cli("compare", "--surrogates", "clip", "ratio", ACROSS, "--json", "--out=out")
@@ -143,7 +147,7 @@ def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pr
 
 def test_the_report_of_two_rates_leads_with_the_verdict_at_each(pretend):
     pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] == "ratio" and s["lr"] > 0.01))
-    page = _page(study(across="lr=0.001,0.1")._analysis, {}, {}, "", [])
+    page = page_of(study(across="lr=0.001,0.1"))
     shown, _ = page.split("<details>", 1)
     assert "On lr=0.001, ratio is within 0.4 points of clip" in shown
     assert "Over all tasks" not in shown and "Over all tasks" in page
@@ -156,14 +160,14 @@ def verdicts_in(page):
 def test_the_table_of_many_verdicts_tells_a_close_bound_from_an_open_question(pretend):
     spreads = {"clip": 0.5, "ratio": 0.5, "spo": 4, "sapo": 0.5, "mdpo": 0.5}
     pretend(lambda s: (s["seed"] - 2) * spreads[s["surrogate"]] - 10 * (s["surrogate"] == "mdpo"))
-    page = _page(study(list(spreads))._analysis, {}, {}, "", [])
+    page = page_of(study(list(spreads)))
     verdicts = verdicts_in(page)
     assert verdicts == ["within 2.1 points", "undecided", "within 2.1 points", "worse"]
 
 
 def test_the_table_of_many_verdicts_says_when_seeds_are_too_few_to_call_a_wide_gap(pretend):
     pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] != "clip"))
-    page = _page(study(["clip", "ratio", "spo", "sapo", "mdpo"], seeds=3)._analysis, {}, {}, "", [])
+    page = page_of(study(["clip", "ratio", "spo", "sapo", "mdpo"], seeds=3))
     assert verdicts_in(page) == ["too few seeds"] * 4
 
 
@@ -171,6 +175,6 @@ def test_the_table_of_many_verdicts_says_when_seeds_are_too_few_to_call_a_wide_g
 def test_tasks_share_an_axis_only_if_their_scores_have_one_scale(pretend, across, shared):
     pretend(lambda s: score(s) * s["epochs"])
     game = {"env": GAMES[0]} if shared else {}
-    figures = dict(report_figures(study(across=across, **game)._analysis, {}))
+    figures = dict(report_figures(study(across=across, **game)._analysis))
     first, second = figures["scores"].axes
     assert (first.get_xlim() == second.get_xlim()) == shared
