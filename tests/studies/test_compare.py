@@ -196,12 +196,14 @@ def test_a_signal_ends_a_study_and_its_workers():
 )
 @pytest.mark.usefixtures("no_workers")
 def test_bad_input_exits_2_before_any_run(cli, arguments, said):
-    status, _, err = cli("compare", *arguments.split(), "--out", "out")
+    game = ["--env=CartPole-v1"] if arguments.startswith("--surrogates") else []
+    status, _, err = cli("compare", *arguments.split(), *game, "--out", "out")
     assert status == 2
     assert said in err
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_an_env_that_only_this_program_registered_is_refused_with_advice(cli, monkeypatch):
     shorter = replace(gymnasium.spec("CartPole-v1"), max_episode_steps=5)
     monkeypatch.setitem(gymnasium.registry, "CartPole-v1", shorter)
