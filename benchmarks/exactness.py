@@ -16,10 +16,11 @@ import numpy as np
 from benchmarks.sweep import placings, sweep
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import BALL_X, GAME_RAM, FastConsoles
-from pong_pg.games.consoles import IDLE, open_ale, push_screen
+from pong_pg.games.consoles import IDLE, open_ale
 from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.pong import DIFFICULTIES, MODES, Pong
 from pong_pg.games.screens import pong_screen_from_palette
+from pong_pg.preprocessing.pipeline import push_screen
 
 GAMES = 4  # With more at once, a round would be over before any of its games.
 FRAMES_PER_ROUND = 18_750

@@ -11,7 +11,17 @@ import pong_pg
 from pong_pg.cli.main import main
 from tests.helpers import ALGORITHMS, ROOT
 
-CORE = ["support", "usercode", "maths", "settings", "games", "networks", "fast", "rollouts"]
+CORE = [
+    "support",
+    "usercode",
+    "maths",
+    "settings",
+    "preprocessing",
+    "games",
+    "networks",
+    "fast",
+    "rollouts",
+]
 CORE += ["algorithms", "playing", "training"]
 LAYERS = [*CORE, "classroom", "studies", "cli"]
 MODULES = {

@@ -1,4 +1,4 @@
-"""Finds a tournament's entrants, and the file that holds each one's network. It runs no code."""
+"""Finds a tournament's entrants, and the files that hold each one's own code. It runs no code."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from pong_pg.playing.policy_file import (
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import visible_files
 from pong_pg.support.tensorfiles import damaged, load_tensors
+from pong_pg.usercode.references import is_reference
 
 POLICY_SUFFIXES = (".pt", ".pth", ".policy")
 
@@ -27,8 +28,10 @@ class Entrant(NamedTuple):
     policy: Path
     network: str | None = None
     """What --network would be for this policy."""
-    code: Path | None = None
-    """The file that `network` runs, if the network is the entrant's own."""
+    screens: str | None = None
+    """What --screens would be."""
+    code: frozenset[Path] = frozenset()
+    """The files that these two run, if they are the entrant's own."""
 
 
 def find_entrants(
@@ -52,13 +55,14 @@ def find_entrants(
 
     # If two students' net.py were put in one folder, one file replaced the other. We cannot tell
     # whose it is, and the other student's weights might well fit it.
-    claims = Counter(entrant.code for entrant in entrants)
-    for name, policy, _, code in entrants:
-        if code is not None and code.parent == policy.parent and claims[code] > 1:
-            refused[name] = (
-                f"{code} may be another entrant's file of the same name. Put each policy in a "
-                "folder of its own, with its code."
-            )
+    claims = Counter(file for entrant in entrants for file in entrant.code)
+    for entrant in entrants:
+        for file in entrant.code:
+            if file.parent == entrant.policy.parent and claims[file] > 1:
+                refused[entrant.name] = (
+                    f"{file} may be another entrant's file of the same name. Put each policy in a "
+                    "folder of its own, with its code."
+                )
     return [entrant for entrant in entrants if entrant.name not in refused], refused
 
 
@@ -103,19 +107,26 @@ def _entrant_at(place: Path, allow_code: bool) -> Entrant:
     if not is_our_file(path):  # If it is not from the course either, opening it will say so.
         return Entrant(str(place), path, "course" if may_be_course_file(path) else None)
 
-    network = load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES).get("network")
-    if not isinstance(network, str):
+    content = load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES)
+    network, task = content.get("network"), content.get("task")
+    if not isinstance(network, str) or not isinstance(task, dict):
         raise damaged(path, "policy")
-    if network in NETWORKS:
-        return Entrant(str(place), path)
-    if not allow_code:
-        raise InputError(
-            f"it has a network of its own, {network[:80]!r}, which is code. If you trust the "
-            "entrants' code, add --allow-code."
-        )
-    file_name, _, class_name = network.rpartition(":")
-    code = _code_of(path, file_name)
-    return Entrant(str(place), path, f"{code}:{class_name}", code)
+    own = {"network": network} if network not in NETWORKS else {}
+    if is_reference(str(task.get("screens"))):
+        own["screens"] = str(task["screens"])
+    references, files = {}, set()
+    for setting, name in own.items():
+        if not allow_code:
+            what = "a network" if setting == "network" else "preprocessing"
+            raise InputError(
+                f"it has {what} of its own, {name[:80]!r}, which is code. If you trust the "
+                "entrants' code, add --allow-code."
+            )
+        file_name, _, definition = name.rpartition(":")
+        file = _code_of(path, file_name)
+        references[setting] = f"{file}:{definition}"
+        files.add(file)
+    return Entrant(str(place), path, **references, code=frozenset(files))
 
 
 def _code_of(policy: Path, file_name: str) -> Path:
@@ -127,7 +138,7 @@ def _code_of(policy: Path, file_name: str) -> Path:
     found = kept_copies(policy, file_name) or beside
     if not found:
         raise InputError(
-            f"its network is in {file_name[:80]!r}, which is not beside {policy}, nor in its run's "
+            f"its code is in {file_name[:80]!r}, which is not beside {policy}, nor in its run's "
             "code folder."
         )
     if len(found) > 1:

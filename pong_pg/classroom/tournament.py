@@ -150,7 +150,7 @@ class Tournament:
         turn_file.write_bytes(bytes([NOBODY]))
         referee = Referee(entrants, self._conditions, turn_file)
         # Whatever an entrant's code does to its process must not reach the games of other pairs.
-        apart = any(entrant.code is not None for entrant in entrants)
+        apart = any(entrant.code for entrant in entrants)
         future = self._pool.submit(function, referee, *arguments, apart=apart)
         return Job(entrants, turn_file, future)
 
@@ -194,7 +194,7 @@ class Referee:
             self._policies = []
             for index, entrant in enumerate(self.entrants):
                 with self.turn_of(index):
-                    saved = open_policy(entrant.policy, entrant.network)
+                    saved = open_policy(entrant.policy, entrant.network, entrant.screens)
                     if not saved.game.has_two_players:
                         raise InputError(f"it plays {saved.game.env}, and not Pong.")
                 self._policies.append(saved)

@@ -27,7 +27,7 @@ Say = Callable[[str], None]
 def play_matches(options: argparse.Namespace, say: Say) -> dict[str, Any]:
     """Plays the games that the flags ask for, and returns what --json shows."""
     name = str(options.source or "shipped-self-play")
-    saved = open_pong_policy(name, options.network)
+    saved = open_pong_policy(name, options.network, options.screens)
     with one_thread():
         if options.against == "human":
             matches, sticky = _against_human(saved, name, options, say)
@@ -46,8 +46,8 @@ def play_matches(options: argparse.Namespace, say: Say) -> dict[str, Any]:
     }
 
 
-def open_pong_policy(source: str | Path, network: str | None) -> SavedPolicy:
-    saved = open_policy(source, network)
+def open_pong_policy(source: str | Path, network: str | None, screens: str | None) -> SavedPolicy:
+    saved = open_policy(source, network, screens)
     if not saved.game.has_two_players:
         raise InputError(f"--against is for Pong, but {source} plays {saved.game.env}.")
     return saved
@@ -57,7 +57,9 @@ def _against_policy(
     first: SavedPolicy, name: str, options: argparse.Namespace, say: Say
 ) -> tuple[list[Match], float]:
     """Returns the finished games, and the chance of sticky actions that both policies had."""
-    second = open_pong_policy(user_path(options.against), options.against_network)
+    second = open_pong_policy(
+        user_path(options.against), options.against_network, options.against_screens
+    )
     names = (name, options.against)
     sticky = options.sticky
     if sticky is None:

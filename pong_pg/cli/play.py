@@ -25,8 +25,9 @@ PURPOSE = (
     "a game, play against the policy, export it, or hold a tournament between several policies. "
     "Defaults are in square brackets."
 )
-ALLOWED_WITH_EXPORT = {"export", "sources", "network", "env", "json"}
-ALLOWED_WITH_FILTERS = {"filters", "sources", "network", "seed", "json"}
+ALLOWED_WITH_EXPORT = {"export", "sources", "network", "screens", "env", "json"}
+ALLOWED_WITH_FILTERS = {"filters", "sources", "network", "screens", "seed", "json"}
+ALLOWED_WITH_PIPELINE = {"pipeline", "sources", "network", "screens", "json"}
 ALLOWED_WITH_TOURNAMENT = {"tournament", "sources", "allow_code", "games", "sticky", "seed", "json"}
 ALLOWED_WITH_TOURNAMENT |= {"greedy", "video", "seconds", "panel", "workers"}
 
@@ -151,6 +152,13 @@ def _parser() -> Parser:
         "draws the filters before training. The shipped policies have no filters",
     )
     parser.add_argument(
+        "--pipeline",
+        type=user_path,
+        metavar="FILE.png",
+        help="play no games, but draw each stage of the policy's preprocessing on a real frame, "
+        "ending with what the network gets. With --screens and no policy, it draws those screens",
+    )
+    parser.add_argument(
         "--json", action="store_true", help="print the results as JSON, for a program to read"
     )
     parser.add_argument(
@@ -163,6 +171,16 @@ def _parser() -> Parser:
         "--against-network",
         metavar="FILE.py:CLASS",
         help="like --network, but for the second policy, which --against names",
+    )
+    parser.add_argument(
+        "--screens",
+        metavar="FILE.py:NAME",
+        help="your own preprocessing function, if the policy was trained with one",
+    )
+    parser.add_argument(
+        "--against-screens",
+        metavar="FILE.py:NAME",
+        help="like --screens, but for the second policy, which --against names",
     )
     parser.add_argument(
         "--env",
@@ -197,11 +215,14 @@ def run(arguments: Sequence[str]) -> int:
             from pong_pg.playing.export import export
             from pong_pg.playing.policy_file import open_policy
 
-            export(open_policy(options.source, options.network), options.export)
+            export(open_policy(options.source, options.network, options.screens), options.export)
             print_json({"exported": str(options.export)})
         elif options.filters:
             _draw_filters(options)
             print_json({"filters": str(options.filters)})
+        elif options.pipeline:
+            _draw_pipeline(options)
+            print_json({"pipeline": str(options.pipeline)})
         elif options.tournament:
             from pong_pg.cli.tournament import play_tournament
 
@@ -212,7 +233,7 @@ def run(arguments: Sequence[str]) -> int:
             print_json(_with_statistics(play_matches(options, say), options.seed))
         else:
             print_json(_play_alone(options, say))
-    written = options.export or options.filters or options.video
+    written = options.export or options.filters or options.pipeline or options.video
     if written:
         say(f"Wrote {written}")
     return 0
@@ -227,6 +248,9 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
     not_for_filters = sorted(given - ALLOWED_WITH_FILTERS)
     if options.filters and not_for_filters:
         raise InputError(f"--filters only draws a picture. Leave out {flag(not_for_filters[0])}.")
+    not_for_pipeline = sorted(given - ALLOWED_WITH_PIPELINE)
+    if options.pipeline and not_for_pipeline:
+        raise InputError(f"--pipeline only draws a picture. Leave out {flag(not_for_pipeline[0])}.")
     not_for_tournament = sorted(given - ALLOWED_WITH_TOURNAMENT)
     if options.tournament and "network" in given:
         raise InputError("each entrant has its own network. Use --allow-code, not --network.")
@@ -251,8 +275,9 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
         raise InputError("--level sets how well the policy plays against you. Add --against human.")
     if "sticky" in given and against_human:
         raise InputError("with --against human, --level sets the sticky actions. Use that instead.")
-    if options.against_network and (against_human or not options.against):
-        raise InputError("--against-network is for a second policy. Add --against POLICY.")
+    for name in ("against_network", "against_screens"):
+        if name in given and (against_human or not options.against):
+            raise InputError(f"{flag(name)} is for a second policy. Add --against POLICY.")
     for name in ("mode", "difficulty"):
         if name in given and options.against:
             raise InputError(f"two players always play the usual Pong. Leave out {flag(name)}.")
@@ -264,13 +289,26 @@ def _draw_filters(options: argparse.Namespace) -> None:
     from pong_pg.playing.filters import draw_filters
     from pong_pg.playing.policy_file import open_policy, policy_file
 
-    saved = open_policy(options.source, options.network)
+    saved = open_policy(options.source, options.network, options.screens)
     # Only a run's folder still holds the weights that the policy started from.
     untrained = policy_file(options.source).with_name("policy-untrained.pt")
-    start = open_policy(untrained, options.network) if untrained.is_file() else None
+    start = (
+        open_policy(untrained, options.network, options.screens) if untrained.is_file() else None
+    )
     if start is not None and start.policy.spaces != saved.policy.spaces:
         start = None
     draw_filters(saved, start, options.filters, options.seed)
+
+
+def _draw_pipeline(options: argparse.Namespace) -> None:
+    from pong_pg.games.pong import Pong
+    from pong_pg.playing.pipeline_picture import draw_pipeline
+    from pong_pg.playing.policy_file import open_game
+
+    if options.screens and options.source is None:  # It is to be seen before any training.
+        draw_pipeline(Pong(screens=options.screens), options.pipeline)
+    else:
+        draw_pipeline(open_game(options.source, options.screens), options.pipeline)
 
 
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:
@@ -279,7 +317,7 @@ def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict
     from pong_pg.playing.recording import record, watch, watch_with_panel
     from pong_pg.playing.scoring import play_games
 
-    saved = open_policy(options.source, options.network)
+    saved = open_policy(options.source, options.network, options.screens)
     trained_on = saved.game
     task = _chosen_task(trained_on, options)
     saved = replace(saved, game=task)

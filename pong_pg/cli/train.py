@@ -66,11 +66,11 @@ def _train(options: argparse.Namespace) -> None:
             result = resume(options.resume, on_update=on_update, started=STARTED, **settings)
         else:
             result = train(config, on_update=on_update, started=STARTED)
-    _report(result, config, RunFolder(result.out).read_settings()["network"])
+    _report(result, config, RunFolder(result.out).read_settings())
 
 
-def _report(result: "Result", config: "Config", saved_network: str) -> None:
-    """`saved_network` names the run's own copy of a user's network."""
+def _report(result: "Result", config: "Config", saved: dict[str, Any]) -> None:
+    """The `saved` settings name the run's own copies of a user's code."""
     summary, is_atari = result.summary, config.game.emulated
     if result.score is not None:
         _report_scores(summary, config)
@@ -79,8 +79,9 @@ def _report(result: "Result", config: "Config", saved_network: str) -> None:
     print("  " + "  ".join(name for name in OUTPUTS if (result.out / name).exists()))
 
     own_code = []
-    if is_reference(saved_network):
-        own_code += ["--network", saved_network]
+    for name in ("network", "screens"):
+        if is_reference(saved.get(name, "")):
+            own_code += [f"--{name}", saved[name]]
     if config.game.imports_module:
         own_code += ["--env", config.env]
     print("Watch it:  ", command("play", result.out, *own_code, "--video", "game.mp4", "--panel"))

@@ -17,6 +17,7 @@ from pong_pg.settings.declared import GAME_FIELDS, MAX_ENVS, EngineOptions
 from pong_pg.settings.values import canonical, fields_of, read_number, read_values
 from pong_pg.support.errors import InputError, first_line, unknown
 from pong_pg.support.workers import available_cores
+from pong_pg.usercode.objects import reference_to
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +43,10 @@ class Engine(EngineOptions):
         from pong_pg.fast.engine.consoles import FastConsoles, PairedConsoles
 
         assert isinstance(game, Pong)
-        if game.is_standard:
-            from pong_pg.fast.engine.painted import StandardConsoles
+        if game.screens != "pong":
+            from pong_pg.fast.engine.painted import PaintedConsoles
 
-            painting = StandardConsoles(start, num_envs, workers, game)
-            return game.envs_on(painting, num_envs, copy)
+            return game.envs_on(PaintedConsoles(start, num_envs, workers, game), num_envs, copy)
         consoles = PairedConsoles if game.against_itself else FastConsoles
         return game.envs_on(consoles(start, num_envs, workers), num_envs, copy)
 
@@ -71,7 +71,11 @@ def make_vec(
     for name in rules:
         if canonical(name) not in GAME_FIELDS:
             raise InputError(_no_such_rule(name))
+    if callable(rules.get("screens")):
+        rules["screens"] = reference_to(rules["screens"])
     given = read_values(GAME_FIELDS, rules | {"env": env})
+    if given.get("frame_difference") and "frame_stack" in given:
+        raise InputError("frame_difference takes the place of frame_stack. Leave out one of them.")
     defaults = game_class(given["env"]).stock_rules(given["env"], given)
     game = game_for(defaults | given)
     chosen = Engine(**read_values(fields_of(Engine), {"engine": engine, "workers": workers}))

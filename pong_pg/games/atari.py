@@ -12,30 +12,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from pong_pg.games.consoles import NOOP, AleConsoles, Consoles, open_ale, push_screen, silence_ale
+from pong_pg.games.consoles import NOOP, AleConsoles, Consoles, open_ale, silence_ale
 from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.game import Opening, StockEnv, Viewer
 from pong_pg.games.rules import Rules, stock_name
+from pong_pg.preprocessing.pipeline import FRAME_SHAPE, push_screen
 from pong_pg.settings.declared import OtherAtariRules
 from pong_pg.support.desktop import quieten_sdl
 from pong_pg.support.errors import InputError
 
-STANDARD_SIZE = 84
 PATCH = 12  # the side, in pixels, of the squares that show where a policy looks
-FRAME_SHAPE = (210, 160, 3)  # a few games are taller
 ATARI_FPS = 60
 MAX_EMULATORS = 1024
-
-
-def standard_screen(greys: np.ndarray) -> np.ndarray:
-    """A whole picture in greys, shrunk to the 84x84 of the research literature."""
-    return shrunk(greys, STANDARD_SIZE)
-
-
-def shrunk(greys: np.ndarray, height: int) -> np.ndarray:
-    import cv2  # slow to import, and Pong's small screens do without it
-
-    return cv2.resize(greys, (STANDARD_SIZE, height), interpolation=cv2.INTER_AREA)
 
 
 class AtariViewer(Viewer):
@@ -57,6 +45,7 @@ class AtariViewer(Viewer):
                 stacklevel=2,
             )
         self.rules = rules
+        self._stacking = rules.stacking
         self._step = -1
         self._steps_per_screen = rules.frame_skip // env_frame_skip
         self._steps_per_decision = self._steps_per_screen * rules.skips_per_step
@@ -68,10 +57,11 @@ class AtariViewer(Viewer):
             raise ValueError(f"expected an RGB frame of shape {FRAME_SHAPE}, not {frame.shape}")
         self._step += 1
         if self._step % self._steps_per_screen == 0:
-            screen = self.rules.preprocess(frame, self._frame_before)
+            screen = self._stacking.pipeline(frame, self._frame_before)
             if self._step == 0:
-                self.observation = np.stack([screen] * self.rules.frame_stack)
-            push_screen(self.observation, screen)
+                self._stack = np.stack([screen] * self._stacking.stack_shape[0])
+            push_screen(self._stack, screen)
+            (self.observation,) = self._stacking.observations(self._stack[None])
         if self.rules.pools_frames and self._steps_per_screen > 1:
             self._frame_before = frame.copy()
         return self._step % self._steps_per_decision == 0
@@ -126,15 +116,6 @@ class EmulatedGame(Rules):
         viewer = self.make_viewer(skip or self.frame_skip)
         return Opening(env, viewer, ale.getScreenRGB(), ATARI_FPS / (skip or 3), float(score))
 
-    def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
-        """The standard screen. Taking two frames' maximum undoes the flicker of some objects."""
-        import cv2
-
-        grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-        if frame_before is not None:
-            grey = np.maximum(grey, cv2.cvtColor(frame_before, cv2.COLOR_RGB2GRAY))
-        return standard_screen(grey)
-
     def regions(self, observation: np.ndarray) -> np.ndarray:
         """Square patches, through every frame."""
         rows, columns = np.indices(observation.shape)[1:] // PATCH
@@ -149,6 +130,8 @@ class EmulatedGame(Rules):
         return super().how_to_play(actions) | {
             "actions": self.actions,
             "stock_actions": ",".join(map(str, self.stock_actions(len(actions)))),
+            "screens": self.screens_name,
+            "frame_difference": str(self.frame_difference),
             "sticky": str(self.sticky),
             "frame_skip": str(self.frame_skip),
             "skips_per_decision": str(self.skips_per_step),
@@ -164,7 +147,6 @@ class EmulatedGame(Rules):
 class AtariGame(OtherAtariRules, EmulatedGame):
     kind = "atari"
     observes = ("screens",)
-    screen_size = STANDARD_SIZE
 
     def __post_init__(self) -> None:
         super().__post_init__()

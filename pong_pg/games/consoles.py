@@ -14,11 +14,12 @@ from ale_py import ALEInterface, ALEState, LoggerMode
 from ale_py.roms import get_rom_path
 
 from pong_pg.games.rules import Rules
+from pong_pg.preprocessing.pipeline import push_screen
 from pong_pg.support.errors import InputError
 from pong_pg.support.workers import Shares
 
 IDLE = -1
-NOOP, FIRE = 0, 1
+NOOP, FIRE, RIGHTFIRE, LEFTFIRE = 0, 1, 11, 12  # These are ALE's numbers, not Gymnasium's.
 
 
 class Consoles(Protocol):
@@ -35,8 +36,8 @@ class Consoles(Protocol):
         """Follow the int8 `plans` (consoles, frames). A console stops if its game ends.
 
         Each one's last frame is preprocessed, and pushed on the contiguous `stacks` (consoles,
-        screens, height, width). It returns the rewards, and which games ended. A console with an
-        empty plan is left alone, and so is its stack.
+        screens, ...). It returns the rewards, and which games ended. A console with an empty plan
+        is left alone, and so is its stack.
         """
 
     def lives(self) -> np.ndarray: ...
@@ -46,12 +47,6 @@ class Consoles(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
     def close(self) -> None: ...
-
-
-def push_screen(stack: np.ndarray, screen: np.ndarray) -> None:
-    """Drop the oldest screen of a stack (frames, height, width), and put `screen` last."""
-    stack[:-1] = stack[1:]
-    stack[-1] = screen
 
 
 def hold(actions: np.ndarray, frames: np.ndarray) -> np.ndarray:
@@ -101,6 +96,16 @@ def open_ale(rules: Rules) -> ALEInterface:
     return ale
 
 
+def frames_of_play(rules: Rules, count: int) -> list[np.ndarray]:
+    """The first frames of a game on ALE, in which the player fires, and moves to and fro."""
+    ale = open_ale(rules)
+    frames = []
+    for frame in range(count):
+        ale.act(RIGHTFIRE if frame // 5 % 4 in (0, 3) else LEFTFIRE)
+        frames.append(ale.getScreenRGB())
+    return frames
+
+
 def _require_offered(rules: Rules, name: str, offered: Sequence[int]) -> None:
     value = getattr(rules, name)
     if value not in offered:
@@ -113,6 +118,7 @@ class _Emulators:
 
     def __init__(self, rules: Rules, share: range) -> None:
         self.rules = rules
+        self._read_screen = rules.screen_reader()
         self._consoles = range(len(share))
         # An emulator takes a tenth of a second to open. Pong is played in thousands of envs, and
         # its saved state is known to be complete, so its consoles take turns on one emulator.
@@ -154,7 +160,7 @@ class _Emulators:
         if self._take_turns:
             self._waiting[console] = ale.cloneState()
         is_over = ale.game_over(with_truncation=False)
-        return reward, is_over, self.rules.read_screen(ale, frame_before)
+        return reward, is_over, self._read_screen(ale, frame_before)
 
     def lives(self) -> list[int]:
         return [self._emulator_of(console).lives() for console in self._consoles]

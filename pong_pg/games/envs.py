@@ -42,12 +42,16 @@ class AtariEnvs(Envs):
         offered = consoles.minimal_actions
         ale_actions = [offered[action] for action in rules.stock_actions(len(offered))]
         self.set_autoreset_mode(AutoresetMode.SAME_STEP)
-        self.single_observation_space = Box(0, 255, rules.observation_shape, np.uint8)
+        self._stacking = stacking = rules.stacking
+        if stacking.dtype == np.uint8:
+            self.single_observation_space = Box(0, 255, stacking.shape, np.uint8)
+        else:
+            self.single_observation_space = Box(-np.inf, np.inf, stacking.shape, np.float32)
         self.single_action_space = Discrete(len(ale_actions))
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.ale_actions = np.array(ale_actions, np.int8)
         self._random_skip = rules.id.env_frame_skip is None
-        self._stack = np.zeros((num_envs, *rules.observation_shape), np.uint8)
+        self._stack = np.zeros((num_envs, *stacking.stack_shape), stacking.pipeline.dtype)
         self.executed = np.zeros(num_envs, np.int8)  # each env's action on its latest frame
         self.frames = np.zeros(num_envs, np.int64)  # how long each env's game has lasted
         self._lives = np.zeros(num_envs, np.int64)
@@ -103,7 +107,7 @@ class AtariEnvs(Envs):
         if self.autoreset_mode == AutoresetMode.SAME_STEP and ended.any():
             final = np.full(self.num_envs, None, object)
             for env in np.flatnonzero(ended):
-                final[env] = self._stack[env].copy()
+                (final[env],) = self._stacking.observations(self._stack[[env]])
             info |= {"final_obs": final, "_final_obs": ended}
             info |= {"final_info": {}, "_final_info": ended.copy()}
             self._start(ended, draws)
@@ -168,7 +172,8 @@ class AtariEnvs(Envs):
         return self._lives < before
 
     def _observations(self) -> np.ndarray:
-        return self._stack.copy() if self.copy else self._stack
+        observations = self._stacking.observations(self._stack)
+        return observations.copy() if self.copy else observations
 
     def _to_ale(self, actions: np.ndarray) -> np.ndarray:
         if not self._started or self.closed:

@@ -1,18 +1,24 @@
-"""Pong: its small screens, its sets of actions, the course's timing, and self-play."""
+"""Pong: its choice of screens, its sets of actions, the course's timing, and self-play."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 
-from pong_pg.games.atari import STANDARD_SIZE, EmulatedGame
-from pong_pg.games.consoles import FIRE, Consoles
+from pong_pg.games.atari import EmulatedGame
+from pong_pg.games.consoles import FIRE, Consoles, frames_of_play
 from pong_pg.games.envs import AtariEnvs, RandomDraws
 from pong_pg.games.game import Game
-from pong_pg.games.screens import FIELD, GREYS, PONG_SIZE, pong_screen, pong_screen_from_palette
+from pong_pg.games.screens import GREYS, pong_screen_from_palette
+from pong_pg.preprocessing.own import OwnPipeline
+from pong_pg.preprocessing.pipeline import Pipeline
+from pong_pg.preprocessing.stages import FIELD_ROWS, PIPELINES
 from pong_pg.settings.declared import PongRules
-from pong_pg.support.errors import InputError
+from pong_pg.support.errors import InputError, unknown
+from pong_pg.usercode.references import absolute_reference, is_reference, read_code, split_reference
 
 # These are in Gymnasium's order. The controller is a knob, and turning it right moves a paddle up.
 ACTION_NAMES = ("NOOP", "FIRE", "RIGHT (up)", "LEFT (down)", "RIGHTFIRE (up)", "LEFTFIRE (down)")
@@ -40,8 +46,12 @@ class Pong(PongRules, EmulatedGame):
             )
         if self.course_timing and self.self_play:
             raise InputError("--course-timing cannot be used with --self-play. Leave out one.")
-        if self.is_standard and self.self_play:
-            raise InputError("--screens standard cannot be used with --self-play. Leave out one.")
+        if self.screens not in PIPELINES and not is_reference(self.screens):
+            raise unknown("--screens", self.screens, [*PIPELINES, "FILE.py:NAME"])
+        if self.screens != "pong" and self.self_play:
+            raise InputError(
+                f"--screens {self.screens_name} cannot be used with --self-play. Leave out one."
+            )
 
     @classmethod
     def stock_rules(cls, env: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,33 +68,32 @@ class Pong(PongRules, EmulatedGame):
             return CourseEnvs(self, consoles, num_envs, copy)
         return AtariEnvs(self, consoles, num_envs, copy)
 
-    def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
-        return super().preprocess(frame, frame_before) if self.is_standard else pong_screen(frame)
-
-    def read_screen(self, ale: Any, frame_before: np.ndarray | None) -> np.ndarray:
-        if self.is_standard:
-            return super().read_screen(ale, frame_before)
-        return pong_screen_from_palette(ale.getScreen())
+    def screen_reader(self) -> Callable[[Any, np.ndarray | None], np.ndarray]:
+        if self.screens == "pong":
+            return lambda ale, _: pong_screen_from_palette(ale.getScreen())
+        return super().screen_reader()
 
     def stock_actions(self, count: int) -> tuple[int, ...]:
         return ACTION_SETS[self.actions]
 
     def glimpse(self, observation: np.ndarray) -> np.ndarray:
         """All the stacked screens in one picture, with the older ones dimmer."""
-        if self.is_standard:
+        if not self.sees_objects:
             return super().glimpse(observation)
         brightness = np.linspace(1, 0.4, len(observation))[::-1, None, None]
         return (observation * brightness).max(0).astype(np.uint8)
 
     def regions(self, observation: np.ndarray) -> np.ndarray:
         """A mask for the ball and for each paddle, on each screen."""
-        if self.is_standard:
+        if observation.ndim != 3 or self.screens not in PIPELINES:
+            return np.zeros((0, *observation.shape), bool)  # Where they lie in a frame is unknown.
+        if not self.sees_objects:
             return super().regions(observation)
         one_screen = np.eye(len(observation), dtype=bool)[..., None, None]
         return np.concatenate([one_screen & (observation == grey) for grey in GREYS])
 
     def screen_area(self, picture: np.ndarray) -> np.ndarray:
-        return picture if self.is_standard else picture[FIELD[0].start : FIELD[0].stop]
+        return picture if self.is_standard else picture[FIELD_ROWS]
 
     def action_names(self, actions: range) -> list[str]:
         return [ACTION_NAMES[action] for action in ACTION_SETS[self.actions]]
@@ -93,8 +102,22 @@ class Pong(PongRules, EmulatedGame):
         own_actions = range(len(ACTION_SETS[self.actions]))
         return observation_shape == self.observation_shape and actions == own_actions
 
-    def how_to_play(self, actions: range) -> dict[str, str]:
-        return super().how_to_play(actions) | {"screens": self.screens}
+    @property
+    def screens_name(self) -> str:
+        return PureWindowsPath(self.screens).name
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """Asking for this runs the user's file, if `screens` names one."""
+        if self.screens in PIPELINES:
+            return super().pipeline
+        path, _ = split_reference(self.screens)
+        return _own_pipeline(absolute_reference(self.screens), read_code(path))
+
+    @property
+    def sees_objects(self) -> bool:
+        """Whether its observations are Pong's own screens, which spans can describe."""
+        return self.screens == "pong" and not self.frame_difference
 
     @property
     def is_standard(self) -> bool:
@@ -102,11 +125,9 @@ class Pong(PongRules, EmulatedGame):
 
     @property
     def observes(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("screens",) if self.is_standard else ("screens", "Pong's screens")
-
-    @property
-    def screen_size(self) -> int:  # type: ignore[override]
-        return STANDARD_SIZE if self.is_standard else PONG_SIZE
+        if self.sees_objects:
+            return ("screens", "Pong's screens")
+        return ("screens",) if len(self.observation_shape) == 3 else ("vectors",)
 
     @property
     def pools_frames(self) -> bool:
@@ -127,6 +148,19 @@ class Pong(PongRules, EmulatedGame):
     @property
     def obstacle_to_fast_engine(self) -> str | None:
         return None
+
+
+@lru_cache(maxsize=32)
+def _own_pipeline(reference: str, source: bytes) -> OwnPipeline:
+    """The file runs once. `source` is here so that it runs again after it has been edited."""
+    return OwnPipeline(reference, _trial_frames())
+
+
+@cache
+def _trial_frames() -> list[np.ndarray]:
+    """A game's first frame, and some of a rally. Saved policies hold a fingerprint of these."""
+    frames = frames_of_play(Pong(), 120)
+    return [frames[0], *frames[64::11]]
 
 
 class SelfPlayEnvs(AtariEnvs):

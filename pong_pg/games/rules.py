@@ -6,15 +6,16 @@ makes those.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from pong_pg.games.game import Game, StockEnv
+from pong_pg.preprocessing.pipeline import Pipeline, Stacking, as_picture, built_in_pipeline
 from pong_pg.settings.declared import AtariRules
 from pong_pg.support.errors import InputError
 
@@ -80,7 +81,7 @@ def _roms() -> dict[str, str]:
 class Rules(AtariRules, Game):
     emulated = True
     zoom = 3
-    screen_size: ClassVar[int]
+    frame_difference = False
 
     def __post_init__(self) -> None:
         if self.id.env_frame_skip is None and self.frame_skip != STANDARD_FRAME_SKIP:
@@ -101,13 +102,10 @@ class Rules(AtariRules, Game):
         if config.same_starts:
             yield f"--same-starts is for vector observations, not {config.env}. Leave it out."
 
-    def preprocess(self, frame: np.ndarray, frame_before: np.ndarray | None) -> np.ndarray:
-        """Turn an RGB frame into a policy's screen. `frame_before` is given if `pools_frames`."""
-        raise NotImplementedError
-
-    def read_screen(self, ale: Any, frame_before: np.ndarray | None) -> np.ndarray:
-        """The policy's screen for what an emulator shows now."""
-        return self.preprocess(ale.getScreenRGB(), frame_before)
+    def screen_reader(self) -> Callable[[Any, np.ndarray | None], np.ndarray]:
+        """A function from an emulator, and the frame before if `pools_frames`, to the screen."""
+        pipeline = self.pipeline
+        return lambda ale, frame_before: pipeline(ale.getScreenRGB(), frame_before)
 
     def stock_actions(self, count: int) -> tuple[int, ...]:
         """The stock environment's action, out of `count`, for each of the policy's."""
@@ -117,7 +115,18 @@ class Rules(AtariRules, Game):
         return np.asarray(observation)
 
     def glimpse(self, observation: np.ndarray) -> np.ndarray:
-        return observation[-1]
+        """The newest screen, or the difference. Floats are stretched from black to white."""
+        newest = (
+            observation if self.frame_difference else np.split(observation, self.frame_stack)[-1]
+        )
+        picture = as_picture(newest)
+        if picture is None or picture.dtype == np.uint8:
+            return newest.reshape(-1) if picture is None else picture
+        low, high = picture.min(), picture.max()
+        if self.frame_difference:  # so that what stands still keeps the same grey
+            high = max(-low, high) or 1
+            low = -high
+        return (255 * (picture - low) / (high - low or 1)).astype(np.uint8)
 
     def fits(self, observation_shape: tuple[int, ...], actions: range | None) -> bool:
         possible_actions = [range(count) for count in range(1, MAX_ACTIONS + 1)]
@@ -144,12 +153,25 @@ class Rules(AtariRules, Game):
         return self.sticky
 
     @property
-    def observation_shape(self) -> tuple[int, int, int]:
-        return self.frame_stack, self.screen_size, self.screen_size
+    def screens_name(self) -> str:
+        """Its choice of --screens, without a file's folder, which may be private."""
+        return "standard"
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return built_in_pipeline(self.screens_name)
+
+    @property
+    def stacking(self) -> Stacking:
+        return Stacking(self.pipeline, self.frame_stack, self.frame_difference)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.stacking.shape
 
     @property
     def observation_bytes(self) -> int:
-        return math.prod(self.observation_shape)
+        return math.prod(self.observation_shape) * self.stacking.dtype.itemsize
 
     @property
     def frames_per_step(self) -> int:

@@ -1,4 +1,4 @@
-"""From Pong's 210x160 frame to the small screen that a policy sees, and from that to spans.
+"""Pong's own small screens, which preprocessing/stages.py defines, and their spans.
 
 A screen is 80x80, and shows only the ball and the two paddles. A profile says which of its rows, or
 which of its columns, hold one of those three. The paddles never leave their columns, so four
@@ -10,18 +10,18 @@ from functools import cache
 
 import numpy as np
 
-FIELD = (slice(34, 194, 2), slice(0, 160, 2))  # between the walls, every second row and column
+from pong_pg.preprocessing.stages import (
+    AGENT as AGENT,
+    BALL as BALL,
+    FIELD_ROWS,
+    GREYS as GREYS,
+    OPPONENT as OPPONENT,
+)
+
+FIELD = (slice(FIELD_ROWS.start, FIELD_ROWS.stop, 2), slice(0, 160, 2))  # the pixels that it keeps
 PONG_SIZE = 80
 
-# Pong's three colours become three evenly spaced greys, on a background of 0.
-OPPONENT, AGENT, BALL = GREYS = 85, 170, 255
-# The game shows other colours on the reset frame and the next, so each grey has two sources.
-_GREY_OF_RGB = {
-    (213, 130, 74): OPPONENT,
-    (210, 182, 86): OPPONENT,
-    (92, 186, 92): AGENT,
-    (101, 111, 228): AGENT,
-}
+# The paddles have other colours on a game's first two frames, so each grey has two sources.
 _GREY_OF_PALETTE_INDEX = {56: OPPONENT, 250: OPPONENT, 200: AGENT, 138: AGENT}
 # The background is read from the frame: beside the score, where nothing is ever drawn.
 _BACKGROUND_PIXEL = (22, 80)
@@ -36,19 +36,8 @@ _ROW_PROFILE = np.full(256, len(PROFILES))
 _ROW_PROFILE[[BALL, AGENT, OPPONENT]] = BALL_Y, AGENT_Y, OPPONENT_Y
 
 
-def pong_screen(frame: np.ndarray) -> np.ndarray:
-    """An RGB frame, cropped to the field, halved, and without its background: (80, 80) uint8."""
-    field = frame[FIELD]
-    background = frame[_BACKGROUND_PIXEL]
-    screen = np.zeros((PONG_SIZE, PONG_SIZE), np.uint8)
-    # Red alone tells every colour of the game from its background.
-    lit = np.nonzero(field[..., 0] != background[0])
-    screen[lit] = [_GREY_OF_RGB.get(tuple(colour), BALL) for colour in field[lit].tolist()]
-    return screen
-
-
 def pong_screen_from_palette(frame: np.ndarray) -> np.ndarray:
-    """`pong_screen` for ALE's frame of palette indices, which is quicker to get than RGB."""
+    """The screen for ALE's frame of palette indices, which is quicker to get than RGB."""
     greys = frame[FIELD].tobytes().translate(_palette(int(frame[_BACKGROUND_PIXEL])))
     return np.frombuffer(greys, np.uint8).reshape(PONG_SIZE, PONG_SIZE)
 

@@ -31,6 +31,8 @@ class Spaces:
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     dtype: str = "float32"
+    float_pixels: bool = False
+    """Whether its screens hold floats. They usually hold bytes."""
 
     @staticmethod
     def of(observations: Space[Any], actions: Any) -> "Spaces":
@@ -39,7 +41,12 @@ class Spaces:
         if isinstance(actions, Box):
             low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
             return Spaces(shape, pixels, len(low), 0, low, high, str(actions.dtype))
-        return Spaces(shape, pixels, int(actions.n), first_action=int(actions.start))
+        floats = pixels and observations.dtype != np.uint8
+        return Spaces(shape, pixels, int(actions.n), int(actions.start), float_pixels=floats)
+
+    @property
+    def observation_dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.pixels and not self.float_pixels else np.float32)
 
     @property
     def continuous(self) -> bool:
@@ -92,7 +99,8 @@ class Network(nn.Module):
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
         """Make a new array of the inputs that `forward` reads. Rollouts store this form."""
-        return np.array(observations, np.uint8 if observations.ndim == 4 else np.float32)
+        is_bytes = observations.ndim == 4 and observations.dtype == np.uint8
+        return np.array(observations, np.uint8 if is_bytes else np.float32)
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         """What `encode` and then `forward` give, in torch alone, so that it can be exported."""
@@ -130,18 +138,25 @@ class ScreenNetwork(Network):
     searchable = False
     prefers_gpu = True
     uses_past_actions = False
+    least_side: ClassVar[int] = 1
+    """The smallest height or width of screen that its convolutions fit into."""
+
+    @classmethod
+    def conflicts(cls, config: Any) -> Iterator[str]:
+        if cls.least_side > 1 and min(config.game.observation_shape[1:]) < cls.least_side:
+            size = f"{cls.least_side}x{cls.least_side}"
+            yield f"--network {config.network} needs screens of {size} pixels or more."
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
-        screens = super().encode(observations, recent_actions)
         if not self.uses_past_actions:
-            return screens
+            return super().encode(observations, recent_actions)
         # A byte cannot hold NO_ACTION, so actions are counted from that.
-        actions = (recent_actions - NO_ACTION).astype(screens.dtype)
-        return np.concatenate([screens.reshape(len(screens), -1), actions], axis=1)
+        parts = [observations.reshape(len(observations), -1), recent_actions - NO_ACTION]
+        return np.concatenate(parts, 1, dtype=self.spaces.observation_dtype, casting="unsafe")
 
     def decode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The screens and the recent actions in any form of inputs."""

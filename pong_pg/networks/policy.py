@@ -129,8 +129,7 @@ class Policy(nn.Module):
 
     def blank_input(self) -> Tensor:
         """One encoded observation, for its shape and type."""
-        dtype = np.uint8 if self.spaces.pixels else np.float32
-        observation = np.zeros((1, *self.spaces.observation_shape), dtype)
+        observation = np.zeros((1, *self.spaces.observation_shape), self.spaces.observation_dtype)
         no_actions = np.full((1, RECENT_ACTIONS), NO_ACTION, np.int16)
         return torch.from_numpy(self.trunk.encode(observation, no_actions)).to(self.device)
 

@@ -20,6 +20,7 @@ class SmallCnn(ScreenNetwork):
     """Two convolutions and two dense layers. Every weight is learned, and none knows of Pong."""
 
     features = 96
+    least_side = 20
     uses_past_actions = True
     prefers_gpu = False  # its compiled twin is the quicker
 
@@ -53,6 +54,7 @@ class NatureNetwork(ScreenNetwork):
     """The network that Mnih et al. used for Atari games in Nature (2015)."""
 
     features = 512
+    least_side = 36
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__(spaces)

@@ -63,8 +63,8 @@ class Decision:
         masks = self._saved.game.regions(self.observation)  # (regions, frames, height, width)
         if len(masks) == 0 or self.probabilities is None:
             return None
-        commonest_grey = np.bincount(self.observation[-1].ravel()).argmax()
-        background = commonest_grey.astype(self.observation.dtype)
+        greys, counts = np.unique(self.observation[-1], return_counts=True)
+        background = greys[counts.argmax()]
         painted_over = np.where(masks, background, self.observation)
         past_actions = self._past_actions.repeat(len(masks), axis=0)
         with plain_torch(), torch.no_grad():
@@ -135,13 +135,15 @@ def load(
     greedy: bool = False,
     seed: int | None = None,
     network: str | Callable[..., nn.Module] | None = None,
+    screens: str | Callable[[np.ndarray], Any] | None = None,
     env_frame_skip: int | None = None,
 ) -> Agent:
     """Returns the agent in a run folder or policy file; by default, the one that pong_pg ships.
 
     A `greedy` agent always takes its likeliest action. Otherwise it draws one, using `seed`.
     If you trained with a network of your own, give its class, or "FILE.py:CLASS", as `network`.
+    Likewise, give a preprocessing function of your own as `screens`.
     If a step of your env lasts another number of frames than in the env that the policy was
     trained on, give that number as `env_frame_skip`.
     """
-    return Agent(open_policy(source, network), greedy, seed, env_frame_skip)
+    return Agent(open_policy(source, network, screens), greedy, seed, env_frame_skip)

@@ -89,7 +89,10 @@ def export(saved: SavedPolicy, path: Path) -> None:
     blank = torch.zeros(2, *spaces.observation_shape)
     if spaces.pixels:
         no_actions = torch.full((2, RECENT_ACTIONS), NO_ACTION)
-        examples = {"screens": blank.byte(), "past_actions": no_actions}
+        examples = {
+            "screens": blank if spaces.float_pixels else blank.byte(),
+            "past_actions": no_actions,
+        }
     else:
         examples = {"observations": blank}
     outputs = ["action" if spaces.continuous else "probabilities", "value"]

@@ -115,7 +115,7 @@ def _draw_screens(panel: SubFigure, screens: np.ndarray) -> None:
     for axes, screen in zip(
         panel.subplots(1, len(screens), squeeze=False)[0], screens, strict=True
     ):
-        axes.imshow(screen, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+        axes.imshow(screen, "gray", vmin=screens.min(), vmax=screens.max(), interpolation="nearest")
         axes.set_axis_off()
 
 

@@ -145,14 +145,17 @@ class Panel:
         y = LINE_HEIGHT
         _write(pen, "What it sees", MARGIN, y)
         seen = self._game.glimpse(decision.observation)
-        if seen.ndim != 2:  # The observation is a list of numbers, and not a screen.
+        if seen.ndim == 1:  # The observation is a list of numbers, and not a screen.
             for number in seen[:4]:
                 y += LINE_HEIGHT
                 _write(pen, f"{number:+.2f}", MARGIN, y)
             return y
         view = Image.fromarray(seen).resize((VIEW_SIZE, VIEW_SIZE), Image.Resampling.NEAREST)
         panel.paste(view, (MARGIN, y + 10))
-        y += 10 + VIEW_SIZE + LINE_HEIGHT
+        y += 10 + VIEW_SIZE
+        if decision.saliency is None:
+            return y
+        y += LINE_HEIGHT
         pen.circle((MARGIN + 6, y - 5), 6, GLOW)
         _write(pen, "Where it looks, on the game", MARGIN + 20, y, SMALL_TYPE)
         return y

@@ -21,6 +21,7 @@ from pong_pg.extensions import extension
 from pong_pg.fast.twins import attach_twin
 from pong_pg.games.choose import game_for
 from pong_pg.games.game import Game
+from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import NETWORKS, Actor, Forward, Policy, Stream
 from pong_pg.settings.declared import GAME_FIELDS
@@ -29,7 +30,7 @@ from pong_pg.support.errors import InputError, quoted
 from pong_pg.support.tensorfiles import damaged, load_tensors, require_torch_file, save_tensors
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.usercode.objects import reference_to
-from pong_pg.usercode.references import absolute_reference
+from pong_pg.usercode.references import absolute_reference, is_reference
 
 POLICY_FORMAT = 1
 MAX_POLICY_BYTES = 512 * 2**20
@@ -84,18 +85,32 @@ class SavedPolicy:
 
 @plain_torch()
 def open_policy(
-    source: str | Path | None, network: str | Callable[..., nn.Module] | None = None
+    source: str | Path | None,
+    network: str | Callable[..., nn.Module] | None = None,
+    screens: str | Callable[..., Any] | None = None,
 ) -> SavedPolicy:
-    """Opens any policy that a user may name. `network` is their own class, or FILE.py:CLASS."""
+    """Opens any policy that a user may name. `network` and `screens` are their own code, if any."""
     path = policy_file(source)
     require_torch_file(path)
     if isinstance(network, nn.Module):
         raise InputError(f"network must be the class {type(network).__name__}, not an instance.")
     if callable(network):
         network = reference_to(network)
+    if callable(screens):
+        screens = reference_to(screens)
     if not is_our_file(path):
+        if screens is not None:
+            raise InputError(f"{path} is played on the course's screens. Leave out --screens.")
         return extension("foreign policy")(path, network)
-    return load_policy(path, network)
+    return load_policy(path, network, screens)
+
+
+def open_game(source: str | Path | None, screens: str | None) -> Game:
+    """The game that a policy plays. Unlike the policy, it never needs the network's code."""
+    path = policy_file(source)
+    if not is_our_file(path):
+        return open_policy(path, screens=screens).game
+    return _read_game(path, load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES), screens)
 
 
 def is_our_file(path: Path) -> bool:
@@ -124,8 +139,12 @@ def policy_file(source: str | Path | None) -> Path:
 def pack_policy(saved: SavedPolicy) -> dict[str, Any]:
     """Returns the content of a policy file. It is a copy, which later training does not change."""
     policy = saved.policy
+    task, fingerprint = asdict(saved.game), None
+    if isinstance(saved.game, Pong):
+        task["screens"], fingerprint = saved.game.screens_name, saved.game.pipeline.fingerprint
     return {
-        "task": asdict(saved.game),
+        "task": task,
+        "screens_fingerprint": fingerprint,
         "spaces": asdict(policy.spaces),
         # A user's network is kept as FILE.py:CLASS without its folder, which may be private.
         "network": PureWindowsPath(policy.network).name,
@@ -141,21 +160,21 @@ def save_policy(path: Path, packed: dict[str, Any]) -> None:
     save_tensors(path, "policy", POLICY_FORMAT, packed)
 
 
-def load_policy(path: Path, network: str | None = None) -> SavedPolicy:
+def load_policy(path: Path, network: str | None = None, screens: str | None = None) -> SavedPolicy:
     """Reads a file that `save_policy` wrote.
 
-    A user's own network is code, so it is only run if the caller names it as `network`.
+    A user's own network or preprocessing is code, so it is only run if the caller names it.
     """
     content = load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES)
     name = content.get("network")
     if not isinstance(name, str):
         raise damaged(path, "policy")
     if name not in NETWORKS and network is None:
-        raise _needs_its_network(path, name)
+        raise _needs_its_code(path, "network", name)
     if name in NETWORKS and network is not None:
         raise InputError(f"{path} uses the built-in network {name}. Leave out --network.")
+    game = _read_game(path, content, screens)
     try:
-        game = game_for(read_values(GAME_FIELDS, content["task"]))
         spaces = _read_spaces(content["spaces"], game)
         critic = content["critic"]
         weights = content["weights"]
@@ -220,15 +239,45 @@ def kept_copies(path: Path, file_name: str) -> list[Path]:
     return [copy for copy in path.parent.glob("code/*/*") if copy.name == file_name]
 
 
-def _needs_its_network(path: Path, name: str) -> InputError:
+def _read_game(path: Path, content: dict[str, Any], screens: str | None) -> Game:
+    """The file only names a user's --screens function. We run the one that the caller names."""
+    try:
+        game = game_for(read_values(GAME_FIELDS, content["task"]))
+        shape = tuple(content["spaces"]["observation_shape"])
+        fingerprint = np.array(content.get("screens_fingerprint") or (0, 0), float).reshape(2)
+    except Exception:  # A value of the wrong type can fail in almost any way.
+        raise damaged(path, "policy") from None
+    if not isinstance(game, Pong) or not is_reference(game.screens):
+        if screens not in (None, getattr(game, "screens_name", None)):
+            raise InputError(f"{path} was not trained on those screens. Leave out --screens.")
+        return game
+    if screens is None or not is_reference(screens):
+        raise _needs_its_code(path, "screens", game.screens)
+    game = replace(game, screens=absolute_reference(screens))
+    if game.observation_shape != shape:
+        raise InputError(
+            f"{game.screens_name} makes observations of shape {game.observation_shape}, but {path} "
+            f"was trained on {shape}. Has the function changed since training?"
+        )
+    if not np.allclose(game.pipeline.fingerprint or (), fingerprint, rtol=1e-4):
+        raise InputError(
+            f"{game.screens_name} gives other screens than {path} was trained on. Has the function "
+            "changed since training? A run keeps a copy of it in its folder code/."
+        )
+    return game
+
+
+def _needs_its_code(path: Path, setting: str, name: str) -> InputError:
+    what = "a network" if setting == "network" else "preprocessing"
+    form = "FILE.py:CLASS" if setting == "network" else "FILE.py:NAME"
     message = (
-        f"{path} was trained with a network of your own, {name[:80]!r}, and a policy file holds "
-        "no code. Name that class with --network FILE.py:CLASS, or with network= in Python."
+        f"{path} was trained with {what} of your own, {name[:80]!r}, and a policy file holds "
+        f"no code. Name it with --{setting} {form}, or with {setting}= in Python."
     )
-    file, _, class_name = name.rpartition(":")
+    file, _, definition = name.rpartition(":")
     copies = kept_copies(path, file)
-    if len(copies) == 1 and class_name.isidentifier():
-        message += f" The run kept a copy: --network {quoted(f'{copies[0]}:{class_name}')}"
+    if len(copies) == 1 and definition.isidentifier():
+        message += f" The run kept a copy: --{setting} {quoted(f'{copies[0]}:{definition}')}"
     return InputError(message)
 
 

@@ -92,11 +92,15 @@ class Collector:
         final_inputs: list[np.ndarray] = []
         has_ended = np.zeros(envs.num_envs, bool)
         envs.draw_ahead(self.options.rollout_steps)
-        for _ in range(self.options.rollout_steps):
+        for step in range(self.options.rollout_steps):
             decision = actor.act(self.observations)
+            if step == 0:  # Screens take so much memory that they go straight to their place.
+                shape = (self.options.rollout_steps, *decision.inputs.shape)
+                inputs = np.empty(shape, decision.inputs.dtype)
+            inputs[step] = decision.inputs
             outcome = envs.step(self.policy.spaces.to_env(decision.actions))
             self.observations, rewards, terminated, truncated, info = outcome
-            decisions.append(decision)
+            decisions.append((decision.logits, decision.values, decision.actions))
             outcomes.append((rewards, terminated, truncated, envs.points(terminated, info)))
             if "final_obs" not in info:  # no episode ended on this step
                 continue
@@ -109,10 +113,10 @@ class Collector:
             if self.may_stop(has_ended):
                 break
 
-        inputs, logits, values, actions = zip(*decisions, strict=True)
+        logits, values, actions = zip(*decisions, strict=True)
         rewards, terminated, truncated, points = map(np.stack, zip(*outcomes, strict=True))
         return Played(
-            inputs=np.stack(inputs),
+            inputs=inputs[: len(decisions)],
             logits=np.stack(logits),
             values=None if values[0] is None else np.stack(values),
             actions=np.stack(actions),

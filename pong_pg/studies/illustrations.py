@@ -19,7 +19,7 @@ from pong_pg.playing.recording import record
 from pong_pg.rollouts.rollout import Batch
 from pong_pg.studies.results import RunResult
 from pong_pg.support.errors import InputError, RunError
-from pong_pg.training.code import kept_env
+from pong_pg.training.code import code_references, kept_env
 from pong_pg.usercode.references import is_reference
 
 RATIOS = np.linspace(0.4, 1.6, 121)
@@ -79,9 +79,8 @@ def _slopes_at(function: FunctionUnderTest, advantage: float) -> np.ndarray:
 def record_video(run: RunResult | None, run_users_code: bool) -> Video:
     if run is None:
         return Video(None, "no finished run")
-    network = run.settings["network"]
-    allowed = network if is_reference(network) and run_users_code else None
-    saved = load_policy(run.folder / "policy.pt", allowed)
+    code = code_references(run.settings) if run_users_code else {}
+    saved = load_policy(run.folder / "policy.pt", code.get("network"), code.get("screens"))
     if saved.game.imports_module and not run_users_code:
         raise InputError("its env would import a module.")
     score = run.summary["score_sticky" if saved.game.stickiness else "score"]

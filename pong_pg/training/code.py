@@ -16,7 +16,7 @@ from pong_pg.usercode.loading import OwnImports
 from pong_pg.usercode.references import absolute_reference, is_reference, local_file, local_modules
 
 # These settings may name a function or class in a file.
-NAMES_CODE = ("surrogate", "objective", "network", "credit", "algo")
+NAMES_CODE = ("surrogate", "objective", "network", "screens", "credit", "algo")
 
 
 def code_references(settings: Mapping[str, Any]) -> dict[str, str]:

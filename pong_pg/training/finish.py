@@ -32,7 +32,9 @@ def finish_run(
     """`facts` are further entries for summary.json."""
 
     def load(name: str) -> SavedPolicy:
-        return load_policy(folder / name, config.network if is_reference(config.network) else None)
+        network = config.network if is_reference(config.network) else None
+        screens = config.screens if is_reference(config.screens) else None
+        return load_policy(folder / name, network, screens)
 
     log.info("Trained for %s steps in %.1f seconds.", f"{budget.steps:,}", seconds)
     final = load("policy.pt")

@@ -23,7 +23,7 @@ from pong_pg.usercode.references import is_reference
 
 def inherited(given: Settings) -> Settings:
     """The settings that come with the policy: its network, and its game's rules but for sticky."""
-    saved = _open(given["init"], given.get("network"))
+    saved = _open(given["init"], given.get("network"), given.get("screens"))
     saved.require_trust(given.get("env"))
     if "env" in given and game_class(given["env"]) is not type(saved.game):
         raise InputError(
@@ -37,9 +37,9 @@ def inherited(given: Settings) -> Settings:
     return {"network": saved.policy.network} | rules
 
 
-def carry_over(source: str, policy: Policy) -> None:
+def carry_over(source: str, policy: Policy, screens: str) -> None:
     """Give `policy` all the saved weights that still mean the same."""
-    saved = _open(source, policy.network)
+    saved = _open(source, policy.network, screens)
     old = saved.policy
     difference = _difference(old.spaces, policy.spaces, is_pong=saved.game.has_rallies)
     if difference:
@@ -78,9 +78,9 @@ def _actions(spaces: Spaces) -> str:
     return f"{spaces.actions} actions, numbered from {spaces.first_action}"
 
 
-def describe_start(source: str, policy: Policy) -> str:
+def describe_start(source: str, policy: Policy, screens: str) -> str:
     """Say what the new run does not get from the policy."""
-    saved = _open(source, policy.network)
+    saved = _open(source, policy.network, screens)
     lost = ["the optimiser's state", "the schedules, which start again"]
     if saved.policy.critic != "none" and not _critic_fits(saved.policy, policy):
         lost.insert(0, f"its {saved.policy.critic} critic")
@@ -100,11 +100,11 @@ def _critic_fits(old: Policy, new: Policy) -> bool:
     return old.critic == "separate" and new.critic == "separate"
 
 
-def _open(source: str, network: str | None) -> SavedPolicy:
+def _open(source: str, network: str | None, screens: str | None) -> SavedPolicy:
     """Our files name their network, unless it is a user's. The course's files never do."""
     if is_our_file(policy_file(source)) and not is_reference(network or ""):
-        return open_policy(source)
-    return open_policy(source, network)
+        network = None
+    return open_policy(source, network, screens if is_reference(screens or "") else None)
 
 
 def anchored(source: str) -> str:

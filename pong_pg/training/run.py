@@ -187,7 +187,7 @@ def _run(
                 log.info("Training %s in %s", what, folder.path)
                 log.info("%s", describe_recipe(config))
                 if config.init and not done:
-                    log.info("%s", describe_start(config.init, trainer.policy))
+                    log.info("%s", describe_start(config.init, trainer.policy, config.screens))
                 watchers = [on_update] if on_update else []
                 if config.tensorboard:
                     board = TensorBoardLog(folder / "tensorboard", done)

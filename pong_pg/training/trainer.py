@@ -317,7 +317,7 @@ def _make_policy(config: Config, envs: Envs) -> Policy:
     if policy.blank_input().nbytes * envs.num_envs * config.rollout_steps > MAX_ROLLOUT_BYTES:
         raise InputError("a rollout is over the memory limit. Lower --num-envs or --rollout-steps.")
     if config.init:
-        carry_over(config.init, policy)
+        carry_over(config.init, policy, config.screens)
     policy.to(_device(config.device, policy.trunk.prefers_gpu))
     if config.compiled:
         compile_for_training(policy, config.workers or available_cores())

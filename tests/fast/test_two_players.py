@@ -8,8 +8,8 @@ from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import GAME_RAM
 from pong_pg.fast.engine.court import LEFT, RIGHT, SIDES, Court
 from pong_pg.fast.envs import checked_start
-from pong_pg.games.screens import pong_screen
 from pong_pg.playing.policy_file import open_policy
+from pong_pg.preprocessing.pipeline import Pipeline
 from tests.helpers import TINY, Stop, stop_after
 
 ALE_ACTIONS = np.array([0, 1, 3, 4, 11, 12], np.int32)
@@ -80,7 +80,7 @@ def test_self_play_shows_each_side_what_a_match_would(task, steps):
         left, right = np.subtract(court.scores, before)
         assert rewards.tolist() == [right - left, left - right]
         assert np.array_equal(
-            screens[:, -1], [pong_screen(court.picture(s)) for s in (RIGHT, LEFT)]
+            screens[:, -1], [Pipeline("pong")(court.picture(s)) for s in (RIGHT, LEFT)]
         )
         points += left + right
     assert points > 8

@@ -12,7 +12,7 @@ from pong_pg.games.atari import AtariGame
 from pong_pg.games.consoles import IDLE, draw_stuck, hold, make_sticky, open_ale
 from pong_pg.games.pong import Pong
 from pong_pg.games.rules import parse_atari_id
-from pong_pg.games.screens import AGENT, BALL, OPPONENT, pong_screen, pong_screen_from_palette
+from pong_pg.games.screens import AGENT, BALL, OPPONENT, pong_screen_from_palette
 from pong_pg.networks.network import Spaces
 
 
@@ -36,7 +36,7 @@ def test_pong_on_ale_takes_as_many_games_as_the_fast_engine():
 def test_the_background_is_removed_on_reset_frames_too():
     ale = open_ale(Pong())
     for frame in range(80):
-        screen = pong_screen(ale.getScreenRGB())
+        screen = Pong().pipeline(ale.getScreenRGB())
         assert np.array_equal(screen, pong_screen_from_palette(ale.getScreen()))
         assert (screen == AGENT).sum() == (screen[:, 70:72] == AGENT).sum() == 16
         assert np.count_nonzero(screen) <= 34, frame

@@ -136,7 +136,7 @@ def _set_span(found: np.ndarray, profile: int, start: int, end: int) -> None:
 
 @helper
 def paint(found: np.ndarray, screen: np.ndarray) -> None:
-    """Paints the spans on a blank, flattened screen, so that it equals `screens.pong_screen`'s."""
+    """Paints the spans on a blank, flattened screen, as --screens pong would have it."""
     for profile, left, width, grey in (
         (screens.OPPONENT_Y, OPPONENT_X // 2, PADDLE_WIDTH // 2, OPPONENT),
         (screens.AGENT_Y, AGENT_X // 2, PADDLE_WIDTH // 2, AGENT),
