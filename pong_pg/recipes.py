@@ -7,34 +7,23 @@ A row's key is (game, network family, algorithm, preset).
 - The game is "pong" for any id of Pong, which is the default. It is "atari" for the other Atari
   games, and "vector" for every other Gymnasium environment.
 - The family is that of --network, in `FAMILIES`. A network of your own is a "cnn", or an "mlp" on
-  a vector game. Without --network, the command takes the first row that has its game, algorithm and
-  preset, and that row names the network.
+  a vector game. Without --network, `DEFAULT_NETWORKS` names the network.
 - The algorithm is --algo, which is "ppo" by default. A subclass of PPO counts as "ppo".
 - The preset is --preset, which is "default" by default. One that a game never has is refused.
 
 If there is no such row, the run borrows the nearest one, and says so when it starts:
 
 1. Any other algorithm of your own borrows from "ppo", without its epochs and its clipping.
-2. If the algorithm has no row with that preset, the run borrows from the preset "default".
-3. If the family still has no row, the run borrows that of "cnn", or else the first that is left.
+2. If the family has no row for "best", the run borrows the family's "default".
+3. If the algorithm has no row with that preset, the run borrows from the preset "default".
+4. If the family still has no row, the run borrows that of "cnn", or else the first that is left.
 
-Which value wins
-----------------
-From the weakest to the strongest:
+A value that you give always stands. `resolve`, in training/resolving.py, supplies the others.
 
-1. the setting's declared default, in settings/declared.py;
-2. the recipe, then `NETWORK_NEEDS` or the `OWN_NETWORK_...` values, and then the `defaults` of an
-   algorithm of your own;
-3. what a named --surrogate brings (see the end of this file);
-4. what the --env id says, such as the sticky actions of ALE/Pong-v5;
-5. the --config file;
-6. the flags.
-
-In `A | B | dict(...)`, a value on the right replaces one on the left. Every row spells out steps,
-num_envs, rollout_steps, minibatch_size, epochs, lr, entropy and discount. One update learns from
+In `A | B | dict(...)`, a value on the right replaces one on the left. One update learns from
 num_envs x rollout_steps samples. PPO splits them into minibatches, and passes over them `epochs`
 times. The other algorithms move the policy once, on all of them, and use minibatches only to fit a
-separate critic. TRPO ignores lr, and uses max_kl. A named --surrogate, such as clip-sum, changes
+separate critic. TRPO has max_kl in place of lr. A named --surrogate, such as clip-sum, changes
 some of these values: see the end of this file.
 """
 
@@ -64,11 +53,57 @@ FAMILIES = {
     "mlp-tiny": "mlp",
 }
 
+# The network of a command that names none, by its game, its algorithm and its preset. A preset that
+# is not listed has the network of "default".
+DEFAULT_NETWORKS: dict[tuple[str, str], dict[str, str]] = {
+    ("pong", "ppo"): dict(
+        default="correlation",
+        quick="correlation",
+        best="correlation-wide",
+        study="correlation",
+        standard="nature",
+        course="course",
+    ),
+    ("pong", "vpg"): dict(
+        default="correlation",
+        quick="correlation",
+        best="correlation-wide",
+        study="correlation",
+        course="course",
+    ),
+    ("pong", "trpo"): dict(
+        default="correlation",
+        quick="correlation",
+        best="correlation-wide",
+        study="correlation",
+        course="course",
+    ),
+    ("pong", "reinforce"): dict(
+        default="correlation",
+        quick="correlation",
+        best="correlation-wide",
+        study="correlation",
+        course="course",
+    ),
+    ("pong", "eppo"): dict(default="pong-tiny"),
+    ("atari", "ppo"): dict(default="nature"),
+    ("atari", "vpg"): dict(default="nature"),
+    ("atari", "trpo"): dict(default="nature"),
+    ("atari", "reinforce"): dict(default="nature"),
+    ("atari", "eppo"): dict(default="nature"),
+    ("vector", "ppo"): dict(default="mlp"),
+    ("vector", "vpg"): dict(default="mlp"),
+    ("vector", "trpo"): dict(default="mlp"),
+    ("vector", "reinforce"): dict(default="mlp"),
+    ("vector", "eppo"): dict(default="mlp-tiny"),
+}
+# The networks that were designed for Pong can read only its small screens.
+NETWORK_FOR_OTHER_SCREENS = "cnn"
+
+# Every recipe for Pong has these. They are lowered where they would take too long.
+SCORING_OF_PONG: Values = dict(eval_on="engine", eval_games=100)
 # These hold whichever row is used, because the family cannot work without them.
 NETWORK_NEEDS: dict[str, Values] = {"course": dict(actions="two", frame_stack=2)}
-# A network of your own may have been written for exactly two screens, so on Pong's small screens it
-# sees two, whatever its row says.
-OWN_NETWORK_ON_PONG: Values = dict(frame_stack=2)
 # PPO's quick row is just long enough for the network "cnn". Yours may learn more slowly, and with
 # no LayerNorm it may lurch, and stop exploring too soon. So in that row it also gets these.
 OWN_NETWORK_IN_QUICK_PPO: Values = dict(steps=2_500_000, lr=3e-3, entropy=0.05, weight_decay=0.05)
@@ -90,11 +125,11 @@ EPPO: Values = dict(
 # What all the rows of one game and network family share. Pong has sticky actions by default,
 # because without them one memorised rally wins, and little else is learned.
 CORRELATION: Values = dict(
-    network="correlation", sticky=0.25, actions="all", frame_stack=3,
+    sticky=0.25, actions="all", frame_stack=3,
     optimiser="muon", critic_lr=4e-3, gae_lambda=0.85, value_weight=4.0,
 )
 CNN: Values = dict(
-    network="cnn", sticky=0.25, actions="all", frame_stack=3,
+    sticky=0.25, actions="all", frame_stack=3,
     optimiser="muon", critic_lr=4e-3, gae_lambda=0.9, value_weight=4.0, weight_decay=0.02,
 )
 # A longer wait before each game spreads the envs over a rally, so a short rollout sees all of it.
@@ -104,20 +139,25 @@ QUICK_CNN: Values = CNN | dict(
 )
 # Scores agree between seeds only after the jump from losing to winning, so these hasten that jump.
 STUDY: Values = dict(actions="three", noop_max=120, gae_lambda=0.9, weight_decay=0.05)
+# The course's notebooks take 500 rollouts. They set a discount of 0.99, but never pass it on.
 COURSE: Values = dict(
-    network="course", sticky=0.0, actions="two", frame_stack=2, course_timing=True,
+    steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0,
+    lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",
+    sticky=0.0, actions="two", frame_stack=2, course_timing=True,
     fresh_rollouts=True, cut_at_points=False, gae_lambda=0.95,
     lr_schedule="constant", max_grad_norm=0.0,
     clip=0.1, clip_schedule="exponential", entropy_schedule="exponential",
 )
 # These are the values of the PPO paper (arXiv 1707.06347).
 ATARI: Values = dict(
-    network="nature", actions="all", frame_stack=4, rewards="sign", threads=0,
+    steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256,
+    lr=2.5e-4, entropy=0.01, discount=0.99,
+    actions="all", frame_stack=4, rewards="sign", threads=0,
     critic_lr=2.5e-4, gae_lambda=0.95, clip=0.1, entropy_schedule="constant",
 )
 # Rewards and observations are scaled, which lets one set of values suit many environments.
 VECTOR: Values = dict(
-    network="mlp", critic="separate", rewards="scaled", cut_at_points=False,
+    critic="separate", rewards="scaled", cut_at_points=False,
     critic_lr=2e-3, critic_epochs=10, gae_lambda=0.95, eval_games=20,
 )
 
@@ -140,7 +180,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
         steps=40_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=6e-3, entropy=0.03, discount=0.97, final_discount=0.9995,
-        gae_lambda=0.94, weight_decay=0.05, noop_max=120, network="correlation-wide",
+        gae_lambda=0.94, weight_decay=0.05, noop_max=120,
     ),
     # Objectives differ only once the policy has moved, so a study uses each rollout again.
     ("pong", "correlation", "ppo", "study"): CORRELATION | STUDY | PPO | dict(
@@ -158,7 +198,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ),
     ("pong", "correlation", "vpg", "best"): CORRELATION | VPG | dict(
         steps=14_000_000, num_envs=512, rollout_steps=16, minibatch_size=8192, epochs=1,
-        lr=5e-3, entropy=0.015, discount=0.993, network="correlation-wide",
+        lr=5e-3, entropy=0.015, discount=0.993,
     ),
     ("pong", "correlation", "vpg", "study"): CORRELATION | STUDY | VPG | dict(
         steps=3_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
@@ -173,11 +213,6 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
         sticky=0.0, actions="three",
     ),
-    ("pong", "correlation", "trpo", "best"): CORRELATION | TRPO | dict(
-        steps=4_000_000, num_envs=512, rollout_steps=16, minibatch_size=4096, epochs=1,
-        lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
-        network="correlation-wide",
-    ),
     ("pong", "correlation", "trpo", "study"): CORRELATION | STUDY | TRPO | dict(
         steps=3_000_000, num_envs=256, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=5e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
@@ -190,10 +225,6 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "correlation", "reinforce", "quick"): CORRELATION | REINFORCE | dict(
         steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
         lr=5e-3, entropy=0.03, discount=0.97, sticky=0.0, actions="three",
-    ),
-    ("pong", "correlation", "reinforce", "best"): CORRELATION | REINFORCE | dict(
-        steps=14_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
-        lr=5e-3, entropy=0.03, discount=0.97, network="correlation-wide",
     ),
     ("pong", "correlation", "reinforce", "study"): CORRELATION | STUDY | REINFORCE | dict(
         steps=3_000_000, num_envs=32, rollout_steps=128, minibatch_size=2048, epochs=1,
@@ -262,7 +293,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "ppo", "standard"): PPO | dict(
         steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=4,
         lr=2.5e-4, entropy=0.01, discount=0.99,
-        network="nature", screens="standard", sticky=0.0, actions="all", frame_stack=4,
+        screens="standard", sticky=0.0, actions="all", frame_stack=4,
         cut_at_points=False, gae_lambda=0.95, clip=0.1, entropy_schedule="constant",
     ),
 
@@ -270,50 +301,21 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "pong-tiny", "eppo", "default"): EPPO | dict(
         steps=10_000_000, num_envs=64, rollout_steps=500, minibatch_size=0, epochs=4,
         lr=0.012, entropy=0.0, discount=1.0,
-        network="pong-tiny", sticky=0.0, gae_lambda=0.95, search_narrowing=0.02,
+        sticky=0.0, gae_lambda=0.95, search_narrowing=0.02,
     ),
 
-    # The course's notebooks take 500 rollouts. They set a discount of 0.99, but never pass it on.
-    ("pong", "course", "ppo", "course"): COURSE | dict(
-        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=4,
-        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-clip",
-    ),
-    ("pong", "course", "reinforce", "course"): COURSE | dict(
-        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
-        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",
-    ),
-    # The course has neither of these two. VPG also needs a --critic.
-    ("pong", "course", "vpg", "course"): COURSE | dict(
-        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
-        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio",
-    ),
-    ("pong", "course", "trpo", "course"): COURSE | dict(
-        steps=1_280_000, num_envs=8, rollout_steps=320, minibatch_size=0, epochs=1,
-        lr=1e-4, entropy=0.01, discount=0.995, surrogate="course-ratio", max_kl=0.01,
-    ),
+    # The course has only PPO and REINFORCE. VPG also needs a --critic.
+    ("pong", "course", "ppo", "course"): COURSE | dict(surrogate="course-clip", epochs=4),
+    ("pong", "course", "reinforce", "course"): COURSE,
+    ("pong", "course", "vpg", "course"): COURSE,
+    ("pong", "course", "trpo", "course"): COURSE,
 
-    # The other Atari games.
-    ("atari", "cnn", "ppo", "default"): ATARI | PPO | dict(
-        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=4,
-        lr=2.5e-4, entropy=0.01, discount=0.99,
-    ),
-    ("atari", "cnn", "vpg", "default"): ATARI | VPG | dict(
-        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=1,
-        lr=2.5e-4, entropy=0.01, discount=0.99,
-    ),
-    ("atari", "cnn", "trpo", "default"): ATARI | TRPO | dict(
-        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=1,
-        lr=2.5e-4, entropy=0.01, discount=0.99, max_kl=0.01,
-    ),
-    ("atari", "cnn", "reinforce", "default"): ATARI | REINFORCE | dict(
-        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=1,
-        lr=2.5e-4, entropy=0.01, discount=0.99,
-    ),
-    # This one also needs a small --network of your own.
-    ("atari", "cnn", "eppo", "default"): ATARI | EPPO | dict(
-        steps=10_000_000, num_envs=8, rollout_steps=128, minibatch_size=256, epochs=4,
-        lr=2.5e-4, entropy=0.01, discount=1.0,
-    ),
+    # The other Atari games. Episodic PPO also needs a small --network of your own.
+    ("atari", "cnn", "ppo", "default"): ATARI | PPO | dict(epochs=4),
+    ("atari", "cnn", "vpg", "default"): ATARI | VPG,
+    ("atari", "cnn", "trpo", "default"): ATARI | TRPO,
+    ("atari", "cnn", "reinforce", "default"): ATARI | REINFORCE,
+    ("atari", "cnn", "eppo", "default"): ATARI | EPPO | dict(epochs=4, discount=1.0),
 
     # Environments whose observations are vectors, such as CartPole-v1.
     ("vector", "mlp", "ppo", "default"): VECTOR | PPO | dict(
@@ -336,7 +338,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("vector", "mlp", "eppo", "default"): VECTOR | EPPO | dict(
         steps=1_000_000, num_envs=16, rollout_steps=1000, minibatch_size=0, epochs=2,
         lr=0.1, entropy=0.0, discount=1.0,
-        network="mlp-tiny", same_starts=True, search_std=0.4, search_narrowing=0.2,
+        same_starts=True, search_std=0.4, search_narrowing=0.2,
     ),
 }
 

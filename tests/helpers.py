@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pong_pg.algorithms import choose
+from pong_pg.training.config import Config, settle
 
 ALGORITHMS = list(choose.ALGORITHMS)
 ROOT = Path(__file__).parents[1]
@@ -14,6 +15,11 @@ DATA = ROOT / "tests" / "data"
 COURSE_VALUES = json.loads((DATA / "surrogate_values.json").read_bytes())
 NO_CLOSING = {"evaluate": False, "video": False, "curve": False}
 TINY = {"num_envs": 2, "rollout_steps": 32, "steps": 256, "workers": 1} | NO_CLOSING
+
+
+def lenient_config(**settings):
+    """A Config that keeps settings which its run does not read, for a test of many kinds of run."""
+    return Config.restored(*settle(settings))
 
 
 def flatten(parameters):

@@ -90,8 +90,8 @@ def test_help_is_whole_without_loading_torch(verb, capsys, monkeypatch):
     assert done.stdout == capsys.readouterr().out
 
 
-def test_settings_are_merged_without_torch_numpy_or_gymnasium():
-    code = "import sys, pong_pg.settings.merging, pong_pg.settings.files\n"
+def test_settings_are_read_without_torch_numpy_or_gymnasium():
+    code = "import sys, pong_pg.settings.choosing, pong_pg.settings.files\n"
     run("-c", code + "assert not {'torch', 'numpy', 'gymnasium'} & sys.modules.keys()")
 
 

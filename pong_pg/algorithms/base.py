@@ -23,6 +23,7 @@ from pong_pg.networks.policy import Behaviour, Policy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
 from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.settings.declared import Optimisation, RolloutOptions
+from pong_pg.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Algorithm(ABC):
     name: ClassVar[str]
     Options: ClassVar[Any] = NoOptions
     """A frozen dataclass. A field that is named like a setting gets that setting's value."""
-    defaults: ClassVar[Mapping[tuple[()], Mapping[str, Any]]] = {}
-    """A user's class may change the recipe's values here, as in {(): {"lr": 0.01}}."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """A user's class may change the recipe's values here, as in {"lr": 0.01}."""
     is_users: ClassVar[bool] = False
     reuses_samples: ClassVar[bool] = False
     """Whether the policy takes several steps on one rollout, so that the ratio leaves 1."""
@@ -143,7 +144,9 @@ class Algorithm(ABC):
         """The `defaults` of this class, over those of its parents."""
         merged: dict[str, Any] = {}
         for ancestor in reversed(cls.__mro__):
-            merged |= vars(ancestor).get("defaults", {}).get((), {})
+            merged |= vars(ancestor).get("defaults", {})
+        if not all(isinstance(name, str) for name in merged):
+            raise InputError(f'write the defaults of {cls.name} as a plain dict: {{"lr": 0.01}}.')
         return merged
 
     @classmethod

@@ -4,7 +4,8 @@ It is mean(objective + entropy_coef * entropy). A setting can replace each of th
 entropy and the mean, and the objective may be a user's own function.
 """
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from pong_pg.settings.values import Settings
 from pong_pg.support.errors import InputError, RunError, first_line, unknown
 from pong_pg.usercode.loading import Function, UserCode
 from pong_pg.usercode.references import is_reference, parameters_of
+from pong_pg.usercode.signatures import inputs_asked_by
 
 # These are flawed on purpose, to be compared with. Whatever uses one says what is wrong with it.
 FLAWS = {
@@ -63,8 +65,6 @@ class Surrogate:
         self.discount = discount
         self.rollout_steps, self.num_envs = shape
         name = options.objective
-        if not is_reference(name) and name not in OBJECTIVES:
-            raise unknown("surrogate", name, [*OBJECTIVES, *NAMED_SURROGATES])
         self.function = Function(
             name, OBJECTIVES, options.surrogate_options, "--surrogate-options", load=self.load
         )
@@ -146,6 +146,15 @@ class Surrogate:
     def conflicts(cls, config: Any) -> Iterator[str]:
         """The reasons why this kind of surrogate cannot work with these settings."""
         yield from ()
+
+    @classmethod
+    def asks_for(cls, objective: str, options: Collection[str]) -> set[str]:
+        """The inputs that the function takes, besides its `options`. It is not run to find out."""
+        if is_reference(objective):
+            return inputs_asked_by(objective, INPUTS).difference(options)
+        if objective not in OBJECTIVES:
+            raise unknown("surrogate", objective, [*OBJECTIVES, *NAMED_SURROGATES])
+        return set(inspect.signature(OBJECTIVES[objective]).parameters).difference(options)
 
     def load(self, reference: str) -> UserCode:
         return UserCode(reference)

@@ -7,8 +7,8 @@ from dataclasses import Field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pong_pg.settings.declared import DECLARED_DEFAULTS, FIELDS, SECTIONS
-from pong_pg.settings.merging import find_recipe
+from pong_pg.settings.choosing import find_recipe
+from pong_pg.settings.declared import DECLARED_DEFAULTS, FIELDS, MOST_NEEDED, SECTIONS
 from pong_pg.settings.values import fields_of, flag, read_number
 from pong_pg.support.errors import InputError, command, unknown
 
@@ -55,7 +55,13 @@ class Parser(argparse.ArgumentParser):
         defaults = DECLARED_DEFAULTS | find_recipe("pong", None, "ppo", "default").values()
         if note:
             self.add_argument_group("Training settings", note)
-        done = set(leave_out)
+        first = self.add_argument_group("The flags that most people need")
+        for name in MOST_NEEDED:
+            if name not in leave_out:
+                _add_setting(first, FIELDS[name], defaults[name])
+        if not note:  # the command has few flags of its own, so they can wait
+            self._action_groups.insert(0, self._action_groups.pop())
+        done = {*leave_out, *MOST_NEEDED}
         for title, introduction, groups in SECTIONS:
             section = self.add_argument_group(title, introduction or None)
             for name, declared in fields_of(*groups).items():

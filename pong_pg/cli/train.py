@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.main import STARTED
 from pong_pg.recipes import NAMED_SURROGATES, SURROGATE_SETTINGS
-from pong_pg.settings.merging import SPELLED_OUT, surrogate_settings
+from pong_pg.settings.choosing import surrogate_settings
 from pong_pg.support.errors import command
 from pong_pg.usercode.references import is_reference
 
@@ -47,17 +47,19 @@ def run(arguments: Sequence[str]) -> int:
 def _train(options: argparse.Namespace) -> None:
     from pong_pg.algorithms.surrogate import flaws_of
     from pong_pg.cli.progress import TrainingProgress, progress_display
-    from pong_pg.training.config import Config, overlay, read_config
+    from pong_pg.training.config import Config
     from pong_pg.training.folder import RunFolder
     from pong_pg.training.run import resume, train
+    from pong_pg.training.saved import SAVED, as_it_runs, read_config
 
     from_file = read_config(options.config) if options.config else {}
-    settings = overlay(from_file, given_settings(options))
-    saved = {}
+    flags = given_settings(options)
     if options.resume:
-        saved = RunFolder(options.resume).read_settings()
-        settings.pop(SPELLED_OUT, None)
-    config = Config(**overlay(saved, settings))
+        # All that a file says is held against the run, whether it was given or supplied.
+        settings = (as_it_runs(from_file) if SAVED in from_file else from_file) | flags
+        config = Config.restored(RunFolder(options.resume).read_settings(), given=())
+    else:
+        config = Config(**from_file | flags)
     for flaw in flaws_of(config.as_dict()):
         print(f"Note: this surrogate is flawed on purpose: {flaw}.")
     with progress_display() as show:

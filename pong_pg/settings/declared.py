@@ -1,19 +1,24 @@
 """Every setting, in the order of `train.py --help`. Each field here is also a flag.
 
 The defaults that a command really gets are in recipes.py. The one declared here applies only where
-a recipe is silent. A run that was saved before a setting existed also takes the declared default,
-so that must keep the old behaviour.
+a recipe is silent. `only_for` names the parts of a run that read the setting, from readers.py.
+
+To add a setting, add its field here, and its value for older runs to BEFORE_IT_EXISTED. Then
+`python -m benchmarks.manual` writes it into the manual.
 """
 
 from dataclasses import dataclass
 
 from pong_pg.maths.schedules import SCHEDULES, Progress, scheduled
 from pong_pg.recipes import PRESETS
+from pong_pg.settings import readers
 from pong_pg.settings.values import Settings, fields_of, setting
 from pong_pg.support.workers import MAX_WORKERS
 
 MAX_ENVS = 4096
-ATARI = "Atari games"
+# --help opens with these.
+MOST_NEEDED = ["preset", "steps", "algo", "surrogate", "network", "env", "seed", "out"]
+MOST_NEEDED += ["lr", "entropy", "discount", "video"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class RunOptions:
         "the function that each update maximises, as a stand-in for the score: a name from "
         "--list-surrogates, or your own as FILE.py:FUNCTION. The named surrogates there, such"
         " as course-clip, also change other settings",
+        only_for=readers.SURROGATE,
     )
     preset: str = setting(
         "default",
@@ -58,9 +64,10 @@ class RunOptions:
         "once the agent has won this share (0 to 1) of Pong's last 600 points, train for ten "
         "per cent more steps, and then stop; 0 never stops early",
         high=1,
+        only_for=readers.PONG,
     )
     network: str = setting(
-        "pong",
+        "",
         "the policy's neural network. correlation, correlation-wide: fixed features designed "
         "for Pong, then dense layers; cnn (small), nature (large): ordinary convolutional "
         "networks; pong: a convolution designed for Pong; course, course-binary: the "
@@ -74,7 +81,9 @@ class RunOptions:
         choices=("none", "shared", "separate"),
     )
     algo_options: str = setting(
-        "", "values for the Options of your own --algo class, written as 'a=1, b=True'"
+        "",
+        "values for the Options of your own --algo class, written as 'a=1, b=True'",
+        only_for=readers.own("algo"),
     )
 
 
@@ -94,17 +103,21 @@ class AtariRules:
         "the chance, on each frame, that the game repeats the previous action in place of the "
         "agent's; such sticky actions stop it from memorising one sequence of moves",
         high=0.99,
-        only_for=ATARI,
+        only_for=readers.ATARI,
     )
     frame_skip: int = setting(
-        4, "how many frames of the game each action is held for", low=1, high=32, only_for=ATARI
+        4,
+        "how many frames of the game each action is held for",
+        low=1,
+        high=32,
+        only_for=readers.ATARI,
     )
     frame_stack: int = setting(
         2,
         "how many recent screens the policy sees at once, so that it can tell how things move",
         low=1,
         high=8,
-        only_for=ATARI,
+        only_for=readers.ATARI,
     )
     actions: str = setting(
         "three",
@@ -112,27 +125,27 @@ class AtariRules:
         "the fire button, which speeds up a ball as it is hit. all: the game's six, which are"
         " those three with and without the button",
         choices=("two", "three", "all"),
-        only_for=ATARI,
+        only_for=readers.ATARI,
     )
     noop_max: int = setting(
         30,
         "each game starts after a random number of idle frames, up to this many, so that games "
         "differ",
         high=120,
-        only_for=ATARI,
+        only_for=readers.ATARI,
     )
     mode: int = setting(
         0,
         "which of the cartridge's variations of the game to play; 0 is the usual one",
         high=255,
-        only_for=ATARI,
+        only_for=readers.ATARI,
     )
     difficulty: int = setting(
         0,
         "the position of the console's difficulty switches, from 0 (the usual) to 3. What "
         "they do depends on the game; in Pong they shrink one paddle or both",
         high=3,
-        only_for=ATARI,
+        only_for=readers.ATARI,
     )
 
 
@@ -143,6 +156,8 @@ class OtherAtariRules:
         "in games other than Pong, show the brighter of the last two frames at each pixel, "
         "because some objects are drawn only on every second frame. An --env id without "
         "NoFrameskip in it changes the default to off",
+        only_for=readers.OTHER_ATARI,
+        off=False,
     )
 
 
@@ -153,16 +168,18 @@ class PongRules:
         "what the policy sees of Pong. pong: the field alone, as 80x80 pixels on a black "
         "background; standard: the whole picture as 84x84 greys, as in the research literature",
         choices=("pong", "standard"),
-        only_for="Pong",
+        only_for=readers.PONG,
     )
     course_timing: bool = setting(
         False,
         "play Pong as the Udacity course does: an idle step follows each action, and each game "
         "starts with five random moves",
-        only_for="Pong",
+        only_for=readers.PONG,
     )
     self_play: bool = setting(
-        False, "train at Pong against the policy itself, and not the computer", only_for="Pong"
+        False,
+        "train at Pong against the policy itself, and not the computer",
+        only_for=readers.PONG,
     )
 
 
@@ -182,13 +199,17 @@ class RolloutOptions:
         False, "restart every env before each rollout, in place of going on where it stopped"
     )
     same_starts: bool = setting(
-        False, "give all envs the same seed, so that they start alike (not for Atari games)"
+        False,
+        "give all envs the same seed, so that they start alike (not for Atari games)",
+        only_for=[readers.VECTORS, readers.NO_CONTEXT],
     )
     rewards: str = setting(
         "raw",
         "the rewards that are learned from. raw: as the environment gives them; sign: -1, 0 or 1; "
         "scaled: divided by the standard deviation of the returns so far",
         choices=("raw", "sign", "scaled"),
+        only_for=readers.ADVANTAGES,
+        off="raw",
     )
 
 
@@ -202,14 +223,19 @@ class CreditOptions:
         " with no critic; total: the sum of all the rewards of the action's episode (or "
         "point) that lie in the rollout; rloo: that sum, less the other envs' mean; grpo: "
         "that sum, standardised over the envs; or your own as FILE.py:FUNCTION",
+        only_for=readers.ADVANTAGES,
     )
     credit_options: str = setting(
-        "", "keyword arguments for your own --credit function, written as 'a=1, b=True'"
+        "",
+        "keyword arguments for your own --credit function, written as 'a=1, b=True'",
+        only_for=[readers.own("credit"), readers.ADVANTAGES],
     )
     cut_at_points: bool = setting(
         True,
         "give an action no credit for rewards that come after the current point of Pong, or "
         "after the current life in another Atari game",
+        only_for=[readers.ATARI, readers.ADVANTAGES, readers.ENDS_OF_CREDIT],
+        off=False,
     )
     normaliser: str = setting(
         "global-z",
@@ -217,11 +243,13 @@ class CreditOptions:
         "rollout; per-step: the same, over the envs at each time step; global-mean: to mean 0 "
         "only; none: not at all",
         choices=("per-step", "global-z", "global-mean", "none"),
+        only_for=readers.ADVANTAGES,
     )
     discount: float = setting(
         0.99,
         "gamma: a reward that comes k steps after an action is multiplied by this to the power k",
         high=1,
+        only_for=readers.DISCOUNTING_OR_SCALING,
     )
     final_discount: float = setting(
         0.0,
@@ -229,12 +257,14 @@ class CreditOptions:
         "quickly at first and grows patient later; 0 keeps it constant, and so does giving "
         "--discount without this flag",
         high=1,
+        only_for=readers.DISCOUNTING,
     )
     gae_lambda: float = setting(
         0.97,
         "lambda of --credit gae: near 0 it relies on the critic's predictions, which are biased, "
         "and near 1 on the actual rewards, which are noisy",
         high=1,
+        only_for=readers.GAE,
     )
 
 
@@ -245,6 +275,7 @@ class SurrogateOptions:
         "the part of the surrogate that makes good actions more likely: one of the objectives in "
         "--list-surrogates. --surrogate sets this too, so you need it only to swap that part of "
         "a surrogate that stands for several settings, such as course-clip",
+        only_for=readers.SURROGATE,
     )
     regulariser: str = setting(
         "entropy",
@@ -252,12 +283,15 @@ class SurrogateOptions:
         "cross-entropy: the course's approximation of that; taken-entropy: a common mistake, kept "
         "to compare with; none: no bonus",
         choices=("entropy", "cross-entropy", "taken-entropy", "none"),
+        only_for=[readers.SURROGATE, readers.OUR_SIGNATURE, readers.SOME_ENTROPY],
+        off="none",
     )
     reduction: str = setting(
         "mean",
         "how the samples' terms become one number. mean: their average; sum: added up over time "
         "steps, and averaged over envs",
         choices=("mean", "sum"),
+        only_for=[readers.SURROGATE, readers.OUR_SIGNATURE, readers.FEELS_SCALE],
     )
     clip: float = setting(
         0.2,
@@ -266,41 +300,69 @@ class SurrogateOptions:
         "direction that it wants",
         positive=True,
         high=10,
+        only_for=[readers.SURROGATE, readers.CLIPPING],
     )
     clip_schedule: str = setting(
-        "constant", "how --clip shrinks during the run; see --lr-schedule", choices=SCHEDULES
+        "constant",
+        "how --clip shrinks during the run; see --lr-schedule",
+        choices=SCHEDULES,
+        only_for=[readers.SURROGATE, readers.CLIPPING],
+        off="constant",
     )
     clip_decay: float = setting(
         0.999,
         "what --clip is multiplied by after each update, if its schedule is exponential",
         low=0.5,
         high=1,
+        only_for=[readers.SURROGATE, readers.CLIPPING, readers.exponential("clip_schedule")],
     )
     entropy: float = setting(
-        0.13, "the weight of the exploration bonus; more keeps the policy more random", high=100
+        0.0,
+        "the weight of the exploration bonus; more keeps the policy more random",
+        high=100,
+        only_for=[readers.SURROGATE, readers.ENTROPY_BONUS],
     )
     entropy_schedule: str = setting(
-        "linear", "how --entropy shrinks during the run; see --lr-schedule", choices=SCHEDULES
+        "linear",
+        "how --entropy shrinks during the run; see --lr-schedule",
+        choices=SCHEDULES,
+        only_for=[readers.SURROGATE, readers.ENTROPY_BONUS, readers.SOME_ENTROPY],
+        off="constant",
     )
     entropy_decay: float = setting(
         0.995,
         "what --entropy is multiplied by after each update, if its schedule is exponential",
         low=0.5,
         high=1,
+        only_for=[
+            readers.SURROGATE,
+            readers.ENTROPY_BONUS,
+            readers.SOME_ENTROPY,
+            readers.exponential("entropy_schedule"),
+        ],
     )
     kl_weight: float = setting(
-        1.0, "the starting weight of the penalty on the KL in --surrogate kl-penalty", high=1e6
+        1.0,
+        "the starting weight of the penalty on the KL in --surrogate kl-penalty",
+        high=1e6,
+        only_for=[readers.SURROGATE, readers.KL_PENALTY],
     )
     kl_target: float = setting(
         0.01,
         "--kl-weight is doubled or halved to keep each update's KL near this; 0 keeps it fixed",
         high=10,
+        only_for=[readers.SURROGATE, readers.KL_PENALTY, readers.ADAPTING],
+        off=0,
     )
     surrogate_options: str = setting(
-        "", "keyword arguments for the --surrogate function, written as 'a=1, b=True'"
+        "",
+        "keyword arguments for the --surrogate function, written as 'a=1, b=True'",
+        only_for=readers.SURROGATE,
     )
     negate: bool = setting(
-        False, "your own --surrogate function returns a loss, so minimise it and do not maximise it"
+        False,
+        "your own --surrogate function returns a loss, so minimise it and do not maximise it",
+        only_for=[readers.SURROGATE, readers.OWN_SURROGATE],
     )
 
 
@@ -312,18 +374,29 @@ class Optimisation:
         "hidden layers, Muon, which evens a step out so that rare patterns are learned as "
         "quickly as common ones, and Adam for the rest",
         choices=("adam", "muon"),
+        only_for=readers.HIDDEN_LAYERS,
     )
     lr: float = setting(
-        3e-3, "the learning rate at the start; TRPO has --max-kl instead", positive=True, high=10
+        3e-3,
+        "the learning rate at the start; TRPO has --max-kl instead",
+        positive=True,
+        high=10,
+        only_for=readers.LEARNING_RATE,
     )
     critic_lr: float = setting(
-        2e-3, "the critic's learning rate, with --critic separate or TRPO", positive=True, high=10
+        2e-3,
+        "the critic's learning rate, with --critic separate or TRPO",
+        positive=True,
+        high=10,
+        only_for=readers.FITTED_CRITIC,
     )
     lr_schedule: str = setting(
         "linear",
         "how the learning rates shrink during the run. constant: they do not; linear: evenly, to "
         "0 at the end; exponential: by --lr-decay after each update",
         choices=SCHEDULES,
+        only_for=readers.SCHEDULED_RATE,
+        off="constant",
     )
     lr_decay: float = setting(
         0.999,
@@ -331,26 +404,40 @@ class Optimisation:
         "exponential",
         low=0.5,
         high=1,
+        only_for=[readers.SCHEDULED_RATE, readers.exponential("lr_schedule")],
     )
     critic_epochs: int = setting(
-        2, "how many times a separate critic, or TRPO's, passes over each rollout", low=1, high=1000
+        2,
+        "how many times a separate critic, or TRPO's, passes over each rollout",
+        low=1,
+        high=1000,
+        only_for=readers.FITTED_CRITIC,
     )
     minibatch_size: int = setting(
         512,
         "how many samples each gradient step of PPO, or of a separate critic, uses; 0 is the "
         "whole rollout",
+        only_for=readers.MINIBATCHES,
+        off=0,
     )
     value_weight: float = setting(
-        0.5, "the weight of a shared critic's squared error in the loss", high=1e3
+        0.5,
+        "the weight of a shared critic's squared error in the loss",
+        high=1e3,
+        only_for=readers.SHARED_LOSS,
     )
     weight_decay: float = setting(
         0.0,
         "how strongly --optimiser muon shrinks the hidden layers' weights towards 0 with each "
         "gradient step, so that late steps can still change the policy; 0 never does",
         high=10,
+        only_for=[readers.HIDDEN_LAYERS, readers.MUON],
     )
     max_grad_norm: float = setting(
-        0.5, "a gradient that is longer than this is scaled down to this length; 0 never does so"
+        0.5,
+        "a gradient that is longer than this is scaled down to this length; 0 never does so",
+        only_for=readers.OPTIMISER,
+        off=0,
     )
 
     def scheduled(self, rate: float, progress: Progress) -> float:
@@ -359,13 +446,28 @@ class Optimisation:
 
 
 @dataclass(frozen=True)
-class PPOOptions:
+class ReuseOptions:
+    """PPO and episodic PPO both have these."""
+
     epochs: int = setting(
-        1, "how many times an update passes over its rollout", low=1, high=1000, only_for="PPO"
+        1,
+        "how many times an update passes over its rollout",
+        low=1,
+        high=1000,
+        only_for=readers.EITHER_PPO,
+        off=1,
     )
     stop_kl: float = setting(
-        0.0, "end an update early once its KL is above this; 0 never does so", high=100
+        0.0,
+        "end an update early once its KL is above this; 0 never does so",
+        high=100,
+        only_for=readers.EITHER_PPO,
     )
+
+
+@dataclass(frozen=True)
+class PPOOptions(ReuseOptions):
+    """A setting that is only for PPO goes here, with `only_for=readers.PPO`."""
 
 
 @dataclass(frozen=True)
@@ -376,37 +478,45 @@ class TRPOOptions:
         "--lr-schedule",
         positive=True,
         high=10,
+        only_for=readers.TRPO,
     )
     cg_iterations: int = setting(
         10,
         "how many iterations of the conjugate-gradient method look for the step's direction",
         low=1,
         high=1000,
+        only_for=readers.TRPO,
     )
     cg_damping: float = setting(
         0.1,
         "added to the diagonal of the Fisher matrix (the KL's second derivatives), to keep "
         "that search stable; more brings the step's direction closer to the plain gradient",
         high=1e3,
+        only_for=readers.TRPO,
     )
     fisher_stride: int = setting(
-        4, "estimate the Fisher matrix from one sample in this many, to save time", low=1
+        4,
+        "estimate the Fisher matrix from one sample in this many, to save time",
+        low=1,
+        only_for=readers.TRPO,
     )
     line_search_steps: int = setting(
         10,
         "how many ever shorter steps to try before leaving the policy as it was",
         low=1,
         high=100,
+        only_for=readers.TRPO,
     )
 
 
 @dataclass(frozen=True)
-class EpisodicPPOOptions(PPOOptions):
+class EpisodicPPOOptions(ReuseOptions):
     search_std: float = setting(
         0.1,
         "the standard deviation, at the start, of the noise that is added to the weights",
         positive=True,
         high=100,
+        only_for=readers.EPISODIC_PPO,
     )
     search_narrowing: float = setting(
         1.0,
@@ -414,11 +524,12 @@ class EpisodicPPOOptions(PPOOptions):
         "run: 0.1 leaves a tenth, and 1 adds no shrinking. The noise's size is also learned",
         low=1e-4,
         high=1,
+        only_for=readers.EPISODIC_PPO,
     )
     context: bool = setting(
         False,
         "let the weights that play an episode depend on its first observation",
-        only_for="episodic PPO",
+        only_for=readers.EPISODIC_PPO,
     )
 
 
@@ -429,6 +540,8 @@ class EngineOptions:
         "what emulates Atari games. ale: the standard emulator; fast: our quicker, exact copy of "
         "it for Pong; auto: fast wherever it can be used",
         choices=("auto", "fast", "ale"),
+        only_for=readers.ATARI,
+        off="auto",
     )
     workers: int = setting(
         0,
@@ -468,7 +581,7 @@ class Outputs:
         "without and with sticky actions",
     )
     eval_games: int = setting(
-        3,
+        10,
         "how many games each of those scores is the mean of. The default is smaller for other "
         "games, and wherever so many would take long beside the training",
         low=1,
@@ -518,7 +631,7 @@ SECTIONS: list[tuple[str, str, list[type]]] = [
         [SurrogateOptions],
     ),
     ("Optimisation", "", [Optimisation]),
-    ("PPO", "Episodic PPO has these too.", [PPOOptions]),
+    ("PPO", "Episodic PPO also has --epochs and --stop-kl.", [PPOOptions]),
     ("TRPO", "TRPO takes the best step that stays within a limit on the KL.", [TRPOOptions]),
     (
         "Episodic PPO",
@@ -532,4 +645,24 @@ FIELDS = fields_of(*(group for _, _, groups in SECTIONS for group in groups))
 DECLARED_DEFAULTS: Settings = {name: declared.default for name, declared in FIELDS.items()}
 # A policy file keeps these, because they say what the policy plays.
 GAME_FIELDS = fields_of(Task, AtariRules, OtherAtariRules, PongRules)
-ALGORITHM_FIELDS = fields_of(PPOOptions, TRPOOptions, EpisodicPPOOptions)
+
+# Every setting that the first release lacked, with the value that repeats a run from before it
+# existed. Add each new setting here. Only the migration of saved files reads these, and they
+# must never change.
+BEFORE_IT_EXISTED: Settings = {
+    "algo_options": "",
+    "compiled": True,
+    "credit_options": "",
+    "curve": True,
+    "eval_on": "stock",
+    "final_discount": 0.0,
+    "init": "",
+    "max_pool": True,
+    "measure": False,
+    "optimiser": "adam",
+    "same_starts": False,
+    "screens": "pong",
+    "search_narrowing": 1.0,
+    "self_play": False,
+    "weight_decay": 0.0,
+}

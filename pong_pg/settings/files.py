@@ -9,20 +9,22 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from pong_pg.settings.values import Settings, canonical, is_one_line
+from pong_pg.settings.values import Settings, canonical
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import check_version, reading
 
 RUN_FORMAT = 1
 MAX_BYTES = 1_000_000
-MAX_LINE = 2000
 Reader = Callable[[Mapping[str, Any]], dict[str, Any]]
-# TOML has no 2M, True or bare words, but people write them. Quoted, they are checked like flags.
-_BARE_VALUE = re.compile(r"^(\s*[\w-]+\s*=\s*)([^\s\"'\[{#][^#\"']*+)(?:#.*)?$")
-_TEXT_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\])*+"?|'[^']*'?)|\s""")
-# TOML's parser takes very long over a key that has many dots.
-_DEEP_KEY = re.compile(r"(?:^|[\[{,])(?:[\w\s-]++\.){9}")
+# A line's name, and its value without any comment, if that value is not a list or a table.
+_LINE = re.compile(r"""\s*([\w-]+)\s*=\s*("[^"]*"|'[^']*'|[^\s"'\[{#][^#"']*+)\s*(?:#.*)?""")
 _KEY = re.compile(r"\s*\[*\s*[\"']?([\w-]+)")
+
+
+class _Written(Decimal):
+    """A number that keeps its digits, and that prints as a plain one inside a list too."""
+
+    __repr__ = Decimal.__str__
 
 
 def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> Settings:
@@ -31,8 +33,6 @@ def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> 
     Only the keys in `tables`, and those that hold a function's options, may be TOML tables.
     """
     lines = _decode(path).splitlines()
-    _refuse_huge_lines(lines, path)
-    lines = [_plain_spaces(line) for line in lines]
     settings: Settings = {}
     for key, value in _parse(lines, path).items():
         try:
@@ -47,12 +47,21 @@ def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> 
     return settings
 
 
-def format_config(config: Settings) -> str:
-    """Write every setting but `out`, so that the text can start the same run elsewhere."""
-    settings = {"format_version": RUN_FORMAT} | config
-    del settings["out"]
+def format_config(sections: Mapping[str, Settings]) -> str:
+    """TOML for some groups of settings, each under its comment."""
+    lines = [f"format_version = {RUN_FORMAT}"]
+    for comment, settings in sections.items():
+        if settings:
+            lines += ["", f"# {comment}"]
+            lines += [f"{name} = {_toml(value)}" for name, value in settings.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}={_toml(inner)}" for name, inner in value.items()) + "}"
     # JSON's numbers, booleans and one-line strings are TOML's too.
-    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in settings.items())
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _decode(path: Path) -> str:
@@ -68,24 +77,31 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
 
 
-def _refuse_huge_lines(lines: list[str], path: Path) -> None:
-    for number, line in enumerate(lines, start=1):
-        if len(line) > MAX_LINE:
-            raise InputError(f"{path}, line {number}: over the limit of {MAX_LINE:,} characters.")
-        without_text = _TEXT_OR_SPACE.sub("x", line).partition("#")[0]
-        if _DEEP_KEY.search(without_text):
-            raise InputError(f"{path}, line {number}: no setting's name has so many dots.")
-
-
 def _parse(lines: list[str], path: Path) -> dict[str, Any]:
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty. Write settings in it, as name = value.")
     try:
-        table = tomllib.loads("\n".join(map(_quote_bare_value, lines)), parse_float=Decimal)
+        table = tomllib.loads("\n".join(map(_as_toml, lines)), parse_float=_Written)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: {error}. Write each setting once, as name = value.") from None
+        raise InputError(
+            f"{path}: {error}. Write each setting once, as name = value, with plain spaces and "
+            "straight quotes."
+        ) from None
     check_version(table.pop("format_version", RUN_FORMAT), RUN_FORMAT, path)
     return table
+
+
+def _as_toml(line: str) -> str:
+    """A value that is not TOML, such as 2M, is taken as text, and so is read as a flag's is."""
+    match = _LINE.fullmatch(line)
+    if match is None:
+        return line
+    name, value = match[1], match[2].rstrip()
+    try:
+        tomllib.loads(f"{name} = {value}")
+    except ValueError:
+        value = _toml(value.strip("\"'\u201c\u201d\u2018\u2019"))
+    return f"{name} = {value}"
 
 
 def _place_of(key: str, lines: list[str], path: Path) -> str:
@@ -94,22 +110,3 @@ def _place_of(key: str, lines: list[str], path: Path) -> str:
         if match and match[1] == key:
             return f"{path}, line {number}"
     return str(path)
-
-
-def _plain_spaces(line: str) -> str:
-    """Text pasted from a web page has no-break spaces, which TOML refuses and nobody can see."""
-    return _TEXT_OR_SPACE.sub(lambda match: match[1] or " ", line)
-
-
-def _quote_bare_value(line: str) -> str:
-    match = _BARE_VALUE.match(line)
-    if match is None:
-        return line
-    value = match[2].rstrip()
-    if not is_one_line(value):
-        return line
-    try:
-        tomllib.loads(f"key = {value}")
-    except ValueError:
-        return f"{match[1]}'{value}'"
-    return line

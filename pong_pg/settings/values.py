@@ -11,11 +11,13 @@ from decimal import Decimal
 from reprlib import repr as brief
 from typing import Any, TypeVar
 
+from pong_pg.settings.readers import Reader
 from pong_pg.support.errors import InputError, unknown
 
 Settings = dict[str, Any]
 """Some settings, by name."""
 Group = TypeVar("Group")
+MAX_TEXT = 30_000  # so that a run's own config.toml is never too large to read
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
 _NUMBER = re.compile(r"([+-]?(?:\d[\d_]*+\.?[\d_]*+|\.\d+)(?:e[+-]?\d{1,3})?) ?([km]?)", re.ASCII)
@@ -29,15 +31,21 @@ def setting(
     low: float = 0,
     high: float = math.inf,
     positive: bool = False,
-    only_for: str = "",
+    only_for: Reader | list[Reader] | None = None,
+    off: object = None,
 ) -> Any:
     """Declare a dataclass field that is also a flag.
 
-    A number must lie between `low` and `high`, and above 0 if it is `positive`. `only_for` names
-    the games or algorithms that have the setting. The others refuse it, and do not just ignore it.
+    A number must lie between `low` and `high`, and above 0 if it is `positive`.
+
+    A run reads the setting only if it has each reader of `only_for`, and any other run refuses it.
+    The exception is the value `off`, which describes a run without them, as one epoch does VPG.
+    A default of 0, False or "" is such a value.
     """
     limits = {"choices": choices, "low": low, "high": high, "positive": positive}
-    return field(default=default, metadata={"help": help, "only_for": only_for, **limits})
+    readers = [only_for] if isinstance(only_for, Reader) else only_for or []
+    reading = {"only_for": readers, "off": default if off is None and not default else off}
+    return field(default=default, metadata={"help": help, **reading, **limits})
 
 
 def fields_of(*groups: Any) -> dict[str, Field[Any]]:
@@ -53,16 +61,19 @@ def take(group: type[Group], settings: Mapping[str, Any]) -> Group:
 def refuse_unused(
     settings: Mapping[str, Any], among: Mapping[str, Field[Any]], group: Any, chosen: str
 ) -> None:
-    """Refuse a changed setting of `among` that the `chosen` game or algorithm does not have.
+    """Refuse a changed setting of `among` that the `chosen` game does not have.
 
     `group` is the dataclass of the settings that it does have.
     """
     used = fields_of(group)
     for name, declared in among.items():
         changed = settings.get(name, declared.default) != declared.default
-        only_for = declared.metadata["only_for"]
-        if changed and only_for and name not in used:
-            raise InputError(f"{flag(name)} is for {only_for}, not {chosen}. Leave it out.")
+        if changed and name not in used:
+            raise InputError(not_read(name, declared.metadata["only_for"][0], chosen))
+
+
+def not_read(name: str, reader: Reader, by_whom: str) -> str:
+    return f"{flag(name)} is for {reader.name}, so {by_whom} would not read it. Leave it out."
 
 
 def flag(name: str) -> str:
@@ -114,6 +125,8 @@ def _read_text(name: str, value: object, choices: Sequence[str]) -> str:
     if not isinstance(value, str | os.PathLike) or not is_one_line(os.fspath(value)):
         raise InputError(f"{name} must be one line of text, not {brief(value)}.")
     text = os.fspath(value)
+    if len(text) > MAX_TEXT:
+        raise InputError(f"{name} is over the limit of {MAX_TEXT:,} characters. Shorten it.")
     if not choices:
         return text
     choice = text.strip().lower().replace("_", "-")
@@ -129,12 +142,11 @@ def read_number(name: str, value: object, whole: bool, low: float, high: float) 
     if not match or not (is_number or isinstance(value, str)):
         examples = "a whole number, such as 50000, 2e6 or 2M" if whole else "a number, such as 0.25"
         raise InputError(f"{name} must be {examples}, not {brief(value)}.")
-    # Much of the world writes three hundred thousand as 300.000.
-    if whole and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value).strip()):
-        both = f"{Decimal(str(value)).normalize():f} or {str(value).replace('.', '')}"
-        raise InputError(f"{name} {value} could mean {both}. Write it without the dot.")
-    number = Decimal(match[1].replace("_", "")) * _MULTIPLIERS[match[2]]
-    if whole and number != number.to_integral_value():
+    written = Decimal(match[1].replace("_", ""))
+    number = written * _MULTIPLIERS[match[2]]
+    # A whole number may end in .0, as a float prints it. More decimals mean something else.
+    has_decimals = not match[2] and int(written.as_tuple().exponent) < -1
+    if whole and (number != int(number) or has_decimals):
         raise InputError(f"{name} must be a whole number, not {value}.")
     high = min(high, 1e18)
     if not low <= float(number) <= high:

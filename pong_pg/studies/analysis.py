@@ -359,6 +359,8 @@ class Analysis:
             )
         if 0 < len(self.searches) < len(self.groups):
             notes.append("Some variants were tuned and others were not, which favours the tuned.")
+        if self.study:
+            notes += self.study.notes_on_reach()
         if self.study and self.study.extended:
             notes.append("Seeds were added by hand. If a result prompted that, p is too small.")
         for group in self.groups:

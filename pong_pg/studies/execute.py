@@ -85,7 +85,7 @@ class Executor(ABC):
                     run, attempt = waiting.popleft()
                     try:
                         if not run.folder.holds_run:
-                            start(Config(**run.settings), run.folder, out)
+                            start(Config.restored(run.settings, run.given), run.folder, out)
                         busy[self.submit(run)] = run, attempt
                     except MachineError as error:
                         record_failure(run.folder, Failure("lost", str(error)))
@@ -208,7 +208,7 @@ def registrations(env: str) -> list[str]:
 
 def try_out(settings: Settings, owner: Path) -> None:
     """Do what a run does before its first update, so that a mistake shows now and not in each."""
-    config = Config(**settings)
+    config = Config.restored(settings, given=())
     if config.tensorboard:
         require_extra("tensorboard", "tensorboard", "--tensorboard")
     with kept_env(settings, owner), open_trainer(config) as trainer:

@@ -13,10 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from pong_pg.algorithms.choose import ALGORITHMS
-from pong_pg.games.choose import game_class
-from pong_pg.settings.declared import DECLARED_DEFAULTS
-from pong_pg.settings.merging import OWN_ALGORITHM, TURNS_OFF, find_recipe, merge, over_defaults
 from pong_pg.settings.values import Settings
 from pong_pg.studies.results import (
     INCIDENTAL,
@@ -32,9 +28,10 @@ from pong_pg.training.code import identified
 from pong_pg.training.config import as_flag
 from pong_pg.training.expected import has_expected_scores
 from pong_pg.training.folder import RunFolder
+from pong_pg.training.saved import CHOOSE_THE_RECIPE
 
-# The defaults of the other settings depend on these, and each of these on the ones before it.
-CHOOSE_THE_DEFAULTS = ("env", "algo", "preset", "network", "surrogate")
+# These flags say the most about a run, so they come first.
+MOST_TELLING = (*CHOOSE_THE_RECIPE, "surrogate")
 MOST_FLAGS_SHOWN = 5
 MOST_LINES = 40
 
@@ -140,11 +137,11 @@ def _what_sets_apart(runs: Sequence[RunResult]) -> list[Settings]:
 
     result = []
     for run, settings in zip(runs, all_settings, strict=True):
-        sharers = {name: runs_with[name, settings[name]] for name in _flags_of(run.settings)}
+        sharers = {name: runs_with[name, settings[name]] for name in _flags_of(run)}
         names = [name for name in sharers if sharers[name] < len(runs)]
         if "env" in names and envs_of_game[game_played(settings)] == 1:
             names.remove("env")  # The table's column for the game says as much.
-        first = [name for name in names if name in CHOOSE_THE_DEFAULTS]
+        first = [name for name in MOST_TELLING if name in names]
         rarest_first = sorted(
             (name for name in names if name not in first), key=sharers.__getitem__
         )
@@ -152,31 +149,10 @@ def _what_sets_apart(runs: Sequence[RunResult]) -> list[Settings]:
     return result
 
 
-def _flags_of(settings: Settings) -> list[str]:
-    """Returns the names of the settings that train.py would have to be given to make this run.
-
-    That leaves out all that follows from another setting, such as the values of a preset.
-    """
-    given: Settings = {}
-    for name in CHOOSE_THE_DEFAULTS:
-        if settings[name] != _defaults(given)[name]:
-            given[name] = settings[name]
-    defaults = _defaults(given)
-    others = [name for name in settings if name == "seed" or name not in INCIDENTAL]
-    others = [name for name in others if settings[name] != defaults[name]]
-    for name, off in TURNS_OFF.items():
-        if name in others and off in others and not settings[off]:
-            others.remove(off)
-    return [*given, *others]
-
-
-def _defaults(given: Settings) -> Settings:
-    """Fills in the other settings as a Config does, but without loading a user's algorithm."""
-    env, algo, preset = ((DECLARED_DEFAULTS | given)[name] for name in ("env", "algo", "preset"))
-    game = game_class(env)
-    algorithm = algo if algo in ALGORITHMS else OWN_ALGORITHM
-    recipe = find_recipe(game.kind, given.get("network"), algorithm, preset)
-    return over_defaults(merge([given]), recipe, {}, game.said_by_id(env))
+def _flags_of(run: RunResult) -> list[str]:
+    """Returns the names of the settings that were given to make this run."""
+    given = run.given or run.folder.read_given()
+    return [name for name in given if name == "seed" or name not in INCIDENTAL]
 
 
 # The table

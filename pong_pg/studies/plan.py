@@ -1,18 +1,23 @@
 """Turns a Request into a Study, with every setting of every variant and one budget for all.
 
+A variant's own setting overrides the study's. No setting may be in vain: a variant must read each
+of its own, and a setting of the study or of a task must reach at least one variant.
+
 A request may also add seeds or variants to an earlier study. What that has run cannot change.
 """
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from pong_pg.algorithms.choose import declared_algorithm
 from pong_pg.games.choose import game_class
+from pong_pg.recipes import SCORING_OF_PONG
+from pong_pg.settings.choosing import surrogate_settings, with_implied
 from pong_pg.settings.declared import FIELDS
-from pong_pg.settings.merging import SCORING_OF_PONG, SPELLED_OUT
-from pong_pg.settings.values import Settings, fields_of, flag
+from pong_pg.settings.values import Settings, fields_of, flag, not_read
 from pong_pg.studies.request import AUTO, Request, check_size
 from pong_pg.studies.results import game_played
 from pong_pg.studies.statistics import BATCH, LOOKS
@@ -30,7 +35,9 @@ from pong_pg.studies.study import (
 )
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import anchored, code_references, identified
-from pong_pg.training.config import Config, overlay, refuse_large_batches, uses_fast_engine
+from pong_pg.training.config import Config, given_in_vain, refuse_large_batches, settle
+from pong_pg.training.resolving import unread, uses_fast_engine
+from pong_pg.training.saved import SAVED
 from pong_pg.usercode.copies import is_copy
 from pong_pg.usercode.references import is_reference, is_whole, parameters_of, source_of
 
@@ -53,12 +60,16 @@ def plan_study(request: Request, earlier: Study | None = None) -> Study:
     runs_of_a_task = len(names) * most_seeds + tuned_variants * trials * SEEDS_IN_A_TRIAL
     check_size(runs_of_a_task * len(tasks))
 
-    shared = overlay(_with_own_copies(before.shared, before.variants), anchored(request.shared))
+    if request.shared.get("stop_at_points"):
+        raise InputError("a study gives every run the same budget. Leave out --stop-at-points.")
+    shared = _with_own_copies(before.shared, before.variants) | anchored(request.shared)
     variants, planned_tasks = [], []
     for task in tasks:
         on_task, frames = _plan_task(request, task, shared, before)
         variants += on_task
         planned_tasks.append(replace(task, frames=frames))
+    if len(variants) > len(before.variants):
+        _refuse_unreached(request, variants)
     if any(variant.settings["seed"] + most_seeds > 2**32 for variant in variants):
         raise InputError(f"--seed leaves no room for {most_seeds} seeds. Lower it.")
     variants = [replace(v, seeds=max(v.seeds, seeds)) if v.seeds else v for v in variants]
@@ -117,16 +128,19 @@ def _plan_task(
     task_settings, task_options = _settings_and_options(task.changes)
     named_now = [one.changes for one in request.tasks if one.values == task.values]
     asked_of_task = anchored(_settings_and_options(named_now[0])[0]) if named_now else {}
-    asked = overlay(anchored(request.shared), asked_of_task)
-    shared = overlay(shared, _with_own_copies(task_settings, known), asked_of_task)
+    asked = anchored(request.shared) | asked_of_task
+    shared = shared | _with_own_copies(task_settings, known) | asked_of_task
 
     changes = {}
     for name, own in request.variants.items():
         _refuse_overlap(task, name, own, request.ranges[name])
         changes[name] = _with_options(shared, anchored(own) | task_options)
-    drafts = {
-        name: _draft(label_of(name, task.name), shared, changes[name], before) for name in changes
-    }
+    known_names = {variant.name for variant in known}
+    drafts = {}
+    for name in changes:
+        if name not in known_names:
+            with _in_variant(label_of(name, task.name)):
+                drafts[name] = _draft(shared, changes[name], task, before)
 
     if known and "steps" in asked:
         steps = (before.shared | task_settings).get("steps", known[0].settings["steps"])
@@ -139,17 +153,23 @@ def _plan_task(
 
     frames = task.frames or _frames(shared, drafts)
     usual = RUN_DEFAULTS | _scoring(drafts, known)
-    known_names = {variant.name for variant in known}
     variants = list(known)
     for name, draft in drafts.items():
-        if name not in known_names:
-            preset = {"preset": draft.preset}
-            budget = {"steps": math.ceil(frames / draft.game.frames_per_step)}
-            config = _config(
-                label_of(name, task.name), usual, preset, shared, budget, changes[name], ALWAYS
-            )
+        budget = {
+            "steps": changes[name].get("steps", math.ceil(frames / draft.game.frames_per_step))
+        }
+        supplied = {key: value for key, value in usual.items() if key not in draft.given}
+        with _in_variant(label_of(name, task.name)):
+            settings = draft.as_dict() | supplied | budget | ALWAYS
+            config = Config.restored(settings, draft.given)
             ranges = _common_ranges(known, changes[name]) | request.ranges[name]
-            variants.append(_new_variant(name, task.name, config, changes[name], ranges))
+            idle = _idle_ranges(ranges, config, request)
+        ranges = {key: span for key, span in ranges.items() if key not in idle}
+        missed = [key for key in shared if key in FIELDS and key not in draft.given]
+        missed += [key for key in shared if key in ranges or key in request.variants[name]]
+        missed = [key for key in missed if not _only_repeats_a_run(key, shared)]
+        variant = _new_variant(name, task.name, config, changes[name], ranges)
+        variants.append(replace(variant, not_reached_by=[*missed, *idle]))
     if task.name and len({game_played(variant.settings) for variant in variants}) > 1:
         raise InputError(
             "the variants play different games, whose scores cannot be compared. Move the "
@@ -169,7 +189,7 @@ def _refuse_overlap(task: Task, name: str, changes: Settings, ranges: Mapping[st
 
 def _settings_and_options(changes: Settings) -> tuple[Settings, Settings]:
     """Separate the settings of a run from the options of its functions."""
-    settings = {name: value for name, value in changes.items() if name in (*FIELDS, SPELLED_OUT)}
+    settings = {name: value for name, value in changes.items() if name in FIELDS}
     return settings, {name: value for name, value in changes.items() if name not in settings}
 
 
@@ -185,29 +205,85 @@ def _with_own_copies(settings: Settings, variants: list[Variant]) -> Settings:
     """Settings that these variants share, naming the study's own copies of the user's files."""
     settings = dict(settings)
     for name in [*code_references(settings), *settings.keys() & {"init"}]:
-        users = [variant for variant in variants if name not in overlay(variant.changes)]
+        users = [variant for variant in variants if name not in with_implied(variant.changes)]
         if users:
             settings[name] = users[0].settings[name]
     return settings
 
 
-def _config(label: str, *settings: Settings) -> Config:
+@contextlib.contextmanager
+def _in_variant(label: str) -> Iterator[None]:
     try:
-        return Config(**overlay(*settings))
+        yield
     except InputError as error:
         raise InputError(f"in variant {label!r}: {error}") from None
 
 
-def _draft(label: str, shared: Settings, changes: Settings, before: Study) -> Config:
-    """A variant's settings before it gets a budget. On Pong, they start from the study's preset."""
-    config = _config(label, shared, changes)
-    if config.preset != "default" or "preset" in shared | changes or config.game.kind != "pong":
-        return config
+def _draft(shared: Settings, changes: Settings, task: Task, before: Study) -> Config:
+    """A variant's settings before it gets a budget. It is given the shared ones that it reads."""
+    _refuse_contradiction(shared, changes, task)
+    asked = shared | changes
+    if _takes_study_preset(asked, before):
+        asked["preset"] = "study"
+    # Leaving out one setting can leave another without a reader, so this looks again.
+    while idle := given_in_vain(asked, settle(asked)[0]).keys() - changes.keys():
+        asked = {name: value for name, value in asked.items() if name not in idle}
+    return Config(**asked)
+
+
+def _refuse_contradiction(shared: Settings, changes: Settings, task: Task) -> None:
+    """A variant or task that is named after a surrogate must run all that the name stands for."""
+    for named, others in ((changes, shared), (task.changes, shared | changes)):
+        if "surrogate" not in named:
+            continue
+        for setting, value in surrogate_settings(named["surrogate"]).items():
+            if setting not in named and others.get(setting, value) != value:
+                raise InputError(
+                    f"{Path(named['surrogate']).name} stands for {flag(setting)} {value}, so it "
+                    f"cannot have {flag(setting)} {others[setting]}. Leave one of the two out."
+                )
+
+
+def _takes_study_preset(asked: Settings, before: Study) -> bool:
+    """On Pong, a variant has the study's preset unless something has chosen another."""
+    if "preset" in asked or SAVED in asked:
+        return False
+    settings = settle(asked)[0]
+    if settings["preset"] != "default" or game_class(settings["env"]).kind != "pong":
+        return False
     # A variant that joins a study of an earlier release must train as the others there did.
     on_pong = [v for v in before.variants if game_class(v.settings["env"]).kind == "pong"]
-    if on_pong and all(variant.settings["preset"] != "study" for variant in on_pong):
-        return config
-    return _config(label, {"preset": "study"}, shared, changes)
+    return not on_pong or any(variant.settings["preset"] == "study" for variant in on_pong)
+
+
+def _idle_ranges(ranges: dict[str, Range], config: Config, request: Request) -> list[str]:
+    """The study's ranges that this variant would not read. One of its own is refused."""
+    highest = with_values(config.as_dict(), {name: span.high for name, span in ranges.items()})
+    idle = {name: reader for name, reader in unread(highest).items() if name in ranges}
+    for name, reader in idle.items():
+        if name not in request.shared_ranges and any(name in r for r in request.ranges.values()):
+            raise InputError(not_read(name, reader, "its tuning"))
+    return list(idle)
+
+
+def _only_repeats_a_run(name: str, shared: Settings) -> bool:
+    """A study may start from a run's config, and vary what that run was given."""
+    return bool(shared.get(SAVED, {}).get("given", {}).get(name) == shared[name])
+
+
+def _refuse_unreached(request: Request, variants: list[Variant]) -> None:
+    """Refuse a setting of the study, or of its tasks, that no variant would run with."""
+    of_tasks = [name for task in request.tasks for name in task.changes]
+    asked = [name for name in request.shared if not _only_repeats_a_run(name, request.shared)]
+    for name in (*asked, *of_tasks, *request.shared_ranges):
+        if name in asked and name in of_tasks:
+            raise InputError(f"{flag(name)} is also in --across. Leave one of the two out.")
+        if name not in FIELDS or any(name not in variant.not_reached_by for variant in variants):
+            continue
+        reader = unread(variants[0].settings).get(name)
+        if reader:
+            raise InputError(not_read(name, reader, "these variants"))
+        raise InputError(f"{flag(name)} would reach no variant: each has its own. Leave it out.")
 
 
 def _frames(shared: Settings, drafts: Mapping[str, Config]) -> int:
@@ -222,9 +298,10 @@ def _scoring(drafts: Mapping[str, Config], known: list[Variant]) -> Settings:
     """All variants are scored alike: by many games on the fast engine, if it can play them all."""
     if known:
         return {name: known[0].settings[name] for name in ("eval_on", "eval_games")}
-    if all(map(uses_fast_engine, drafts.values())):
+    if all(uses_fast_engine(draft.as_dict()) for draft in drafts.values()):
         return SCORING_OF_PONG
-    return {"eval_on": "stock"}
+    on_stock = [settle(draft.given | {"eval_on": "stock"})[0] for draft in drafts.values()]
+    return {"eval_on": "stock", "eval_games": max(one["eval_games"] for one in on_stock)}
 
 
 def _common_ranges(known: list[Variant], changes: Settings) -> dict[str, Range]:
@@ -254,11 +331,13 @@ def _new_variant(
         lows = {key: span.low for key, span in ranges.items()}
         highs = {key: span.high for key, span in ranges.items()}
         for ends in (lows, highs):
-            refuse_large_batches(_config(label, with_values(settings, ends)))
+            with _in_variant(label):
+                refuse_large_batches(Config.restored(with_values(settings, ends), given=()))
     else:
         refuse_large_batches(config)
     code = _code_digest(settings)
-    return Variant(name, folder_name(label), changes, settings, code, ranges=ranges, task=task)
+    variant = Variant(name, folder_name(label), changes, settings, code, ranges=ranges, task=task)
+    return replace(variant, given=list(config.given))
 
 
 def _fitted(span: Range, name: str, settings: Settings) -> Range:
@@ -286,10 +365,11 @@ def _code_digest(settings: Settings) -> str:
 
 
 def _asked_of(variant: Variant, shared: Settings, changes: Settings | None) -> Settings:
-    if changes is not None:
-        return overlay(shared, changes)
-    own = overlay(variant.changes)
-    return {name: value for name, value in shared.items() if name not in own}
+    own = variant.changes if changes is None else changes
+    reaching = {key: value for key, value in shared.items() if key not in variant.not_reached_by}
+    asked = with_implied(reaching | own)
+    left_out = with_implied(own) if changes is None else {}
+    return {name: value for name, value in asked.items() if name not in (*left_out, SAVED)}
 
 
 def _require_same_code(variant: Variant, shared: Settings, changes: Settings | None) -> None:
@@ -333,6 +413,8 @@ def _require_same_ranges(variant: Variant, asked: Mapping[str, Range]) -> None:
     def ends(ranges: Mapping[str, Range]) -> dict[str, tuple[float, float]]:
         return {name: (span.low, span.high) for name, span in ranges.items()}
 
+    idle = [name for name in variant.not_reached_by if name not in variant.ranges]
+    asked = {name: span for name, span in asked.items() if name not in idle}
     if asked and ends(asked) != ends(variant.ranges):
         raise InputError(
             f"this study did not tune {variant.label!r} over these ranges. Choose another --out."

@@ -1,6 +1,6 @@
 """Reads what a person asks of a study, from flags, a study file or Python, into one Request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
@@ -8,14 +8,17 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pong_pg.games.choose import game_class
 from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import read_config_file
 from pong_pg.settings.values import Settings, canonical, flag, is_one_line, read_number, read_value
 from pong_pg.studies.study import Range, Task, load_study, split_option
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.workers import PATIENCE
-from pong_pg.training.code import relocated
-from pong_pg.training.config import Config, overlay, read_settings
+from pong_pg.training import saved
+from pong_pg.training.code import read_settings
+from pong_pg.training.config import settle
+from pong_pg.training.resolving import resolve
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import name_of
 
@@ -52,6 +55,8 @@ class Request:
     """What sets each variant apart. This may include options of its functions."""
     ranges: Mapping[str, dict[str, Range]]
     """What to tune, for each variant."""
+    shared_ranges: Collection[str]
+    """Those of them that were asked for the whole study."""
     tasks: list[Task]
     seeds: int | str | None
     trials: int | None
@@ -64,8 +69,8 @@ class Request:
 
 def read_study_file(path: Path) -> Settings:
     """A study file is a config file that may also hold any of STUDY_KEYS."""
-    entries = read_config_file(path, read_entries, tables=("variants", "tune", "vary", "across"))
-    return relocated(entries, path.parent)
+    tables = ("variants", "tune", "vary", "across", saved.SAVED)
+    return saved.opened(read_config_file(path, read_entries, tables), path.parent)
 
 
 def read_entries(entries: Mapping[str, Any]) -> Settings:
@@ -86,7 +91,7 @@ def read_entries(entries: Mapping[str, Any]) -> Settings:
         elif name in LISTS:
             read[name] = [_axis(LISTS[name], _several(name, value))]
         else:
-            read |= read_settings({key: value})
+            read |= saved.read_entries({key: value})
     return read
 
 
@@ -95,7 +100,7 @@ def make_request(
 ) -> Request:
     """Each of `sources` comes from `read_entries`. Where they disagree, the later one wins."""
     asked = {name: source[name] for source in sources for name in STUDY_KEYS if name in source}
-    shared = overlay(*map(_settings_in, sources))
+    shared = {name: value for source in sources for name, value in _settings_in(source).items()}
     folder = shared.pop("out", "")
     out = Path(folder).expanduser() if folder else None
     workers = shared.pop("workers", 0)
@@ -105,13 +110,15 @@ def make_request(
     variants, own_ranges = _named_variants(asked)
     earlier = load_study(out) if out else None
     if not variants and not earlier:
-        alone = shared.get("surrogate") or shared.get("algo") or shared.get("credit")
+        of_a_run = shared.get(saved.SAVED, {}).get("supplied", {}) | shared
+        choices = [of_a_run.get(name) for name in ("surrogate", "objective", "algo", "credit")]
+        alone = next(filter(None, choices), None)
         # The tasks may name the game, on which the default surrogate depends.
-        on_tasks = [overlay(shared, _only_settings(task.changes)) for task in tasks] or [shared]
+        on_tasks = [shared | _only_settings(task.changes) for task in tasks] or [shared]
         if alone:
             variants = {Path(alone).name: {}}
         elif "tune" in asked:
-            variants = {Config(**on_tasks[0]).surrogate: {}}
+            variants = {settle(on_tasks[0])[0]["surrogate"]: {}}
         else:
             variants = {name: {"surrogate": name} for name in DEFAULT_SURROGATES}
             if not tasks and _suits_default_rates(shared):
@@ -122,6 +129,7 @@ def make_request(
         shared=shared,
         variants=variants,
         ranges={name: asked.get("tune", {}) | own_ranges.get(name, {}) for name in names},
+        shared_ranges=list(asked.get("tune", {})),
         tasks=tasks,
         seeds=asked.get("seeds"),
         trials=asked.get("trials"),
@@ -166,7 +174,10 @@ def _named_variants(asked: Settings) -> tuple[dict[str, Settings], dict[str, dic
     if not in_sections.keys() & listed.keys():
         return in_sections | listed, ranges
     # A section with a listed variant's name adds to that variant, and the list gives the order.
-    added_to = {name: listed.get(name, {}) | changes for name, changes in in_sections.items()}
+    added_to = {
+        name: _together(name, listed.get(name, {}), changes)
+        for name, changes in in_sections.items()
+    }
     return listed | added_to, ranges
 
 
@@ -181,13 +192,25 @@ def _cross(axes: Sequence[Axis]) -> list[Choice]:
         return []
     crossed = []
     for choices in product(*axes):
+        name = " ".join(choice.name for choice in choices)
         changes: Settings = {}
         values: Settings = {}
         for choice in choices:
-            changes |= choice.changes
+            changes = _together(name, changes, choice.changes)
             values |= choice.values
-        crossed.append(Choice(" ".join(choice.name for choice in choices), changes, values))
+        crossed.append(Choice(name, changes, values))
     return crossed
+
+
+def _together(name: str, first: Settings, second: Settings) -> Settings:
+    """Join two sets of changes. If one overrode the other, the name would tell a lie."""
+    for setting in first.keys() & second.keys():
+        if first[setting] != second[setting]:
+            raise InputError(
+                f"{name!r} would have {setting} {first[setting]} and also {second[setting]}. "
+                "Leave one of the two out."
+            )
+    return first | second
 
 
 def _tasks(axes: Sequence[Axis]) -> list[Task]:
@@ -198,7 +221,11 @@ def _suits_default_rates(settings: Settings) -> bool:
     """They were chosen for the study's recipe on Pong, with the default network."""
     if "lr" in settings:
         return False
-    return Config(**settings).recipe in (Config().recipe, Config(preset="study").recipe)
+    asked = settle(settings)[0]
+    if game_class(asked["env"]).kind != "pong" or asked["preset"] not in ("default", "study"):
+        return False
+    in_study = resolve({"preset": "study"} | _only_settings(settings))
+    return bool(in_study["network"] == resolve({"preset": "study"})["network"])
 
 
 def _settings_in(entries: Settings) -> Settings:
@@ -228,6 +255,9 @@ def _read_sections(variants: Any) -> dict[str, Settings]:
     for name, entries in variants.items():
         if not isinstance(name, str) or not name.strip() or not is_one_line(name):
             raise InputError("a variant's name must be one line of text.")
+        for key, value in entries.items():
+            if isinstance(value, Mapping) and canonical(key) not in (*STUDY_KEYS, *FIELDS):
+                raise InputError(f'a name with a dot needs quotes: [variants."{name}.{key}"].')
         for key in map(canonical, entries):
             if key in (*STUDY_KEYS, "out") and key not in ("vary", "tune"):
                 raise InputError(f"{key} belongs to the whole study. Move it above the variants.")

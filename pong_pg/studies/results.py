@@ -78,6 +78,7 @@ class RunResult:
     folder: RunFolder
     trial: int | None
     task: str
+    given: Collection[str]
     status: str
     """finished, diverged, failed, lost, or unfinished, which includes a run without a score."""
     reason: str

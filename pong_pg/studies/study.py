@@ -4,19 +4,19 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pong_pg.settings.choosing import with_implied
 from pong_pg.settings.declared import FIELDS
-from pong_pg.settings.merging import completed
 from pong_pg.settings.values import Settings, flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import read_json, write_json
-from pong_pg.training.code import relocated
-from pong_pg.training.config import read_settings
+from pong_pg.training.code import read_settings
 from pong_pg.training.folder import RunFolder
+from pong_pg.training.saved import SAVED, as_it_runs, opened
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import placeless
 
@@ -60,6 +60,8 @@ class PlannedRun(NamedTuple):
     folder: RunFolder
     trial: int | None = None
     task: str = ""
+    given: Collection[str] = ()
+    """The names of the settings that a person chose. Without them, its folder has them."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ class Variant:
     tuned: Settings | None = None
     """The values of the trial that was chosen, which are now in `settings` too."""
     task: str = ""
+    given: list[str] = field(default_factory=list)
+    """The names of the settings that a person chose, for it, for its task or for the study."""
+    not_reached_by: list[str] = field(default_factory=list)
+    """The settings of its task or of the study that it does not read, or has its own value of."""
 
     @property
     def label(self) -> str:
@@ -111,8 +117,12 @@ class Variant:
                 seed = (first + offset) % 2**32
                 path = out / self.folder / "tuning" / f"trial-{number}" / f"seed-{seed}"
                 settings = with_values(self.settings, values) | {"seed": seed}
-                runs.append(PlannedRun(self.name, settings, RunFolder(path), number, self.task))
+                runs.append(self.run(settings, path, number))
         return runs
+
+    def run(self, settings: Settings, path: Path, trial: int | None = None) -> PlannedRun:
+        given = [*self.given, *with_values({}, dict.fromkeys(self.ranges, 0)), "seed"]
+        return PlannedRun(self.name, settings, RunFolder(path), trial, self.task, given)
 
     def control_runs(self, out: Path) -> dict[str, PlannedRun]:
         """For each tuned setting, the chosen trial's first run again, with another value of it.
@@ -155,7 +165,7 @@ class Study:
     @property
     def name(self) -> str:
         """Its default folder. The same request gives the same name, and so resumes the study."""
-        request: list[Any] = [_placeless(self.shared)]
+        request: list[Any] = [_placeless(_as_first_named(self.shared))]
         request += [(_placeless(variant.changes), variant.code) for variant in self.variants]
         request += [(variant.ranges, self.trials) for variant in self.variants if variant.ranges]
         if self.in_batches:
@@ -163,6 +173,20 @@ class Study:
         request += [_placeless(task.changes) for task in self.tasks]
         names = _slug("-vs-".join(self.variant_names))
         return f"{names}-{digest(json.dumps(request, sort_keys=True))}".lstrip("-")
+
+    def notes_on_reach(self) -> list[str]:
+        """Says which variants a setting reached, for each that did not reach them all."""
+        notes = []
+        for name in dict.fromkeys(n for variant in self.variants for n in variant.not_reached_by):
+            missed = [variant for variant in self.variants if name in variant.not_reached_by]
+            reached = [variant for variant in self.variants if variant not in missed]
+            on_all_tasks = not {v.name for v in missed} & {v.name for v in reached}
+            labels = dict.fromkeys(v.name if on_all_tasks else v.label for v in reached)
+            notes.append(
+                f"{flag(name)} reaches only {', '.join(labels)}. The other variants do not read "
+                "it, or have a value of their own."
+            )
+        return notes
 
     def seeds_of(self, variant: Variant) -> int:
         return variant.seeds or self.seeds
@@ -175,8 +199,7 @@ class Study:
                 if offset < self.seeds_of(variant):
                     seed = variant.settings["seed"] + offset
                     settings = variant.settings | {"seed": seed}
-                    folder = RunFolder(out / variant.folder / f"seed-{seed}")
-                    runs.append(PlannedRun(variant.name, settings, folder, task=variant.task))
+                    runs.append(variant.run(settings, out / variant.folder / f"seed-{seed}"))
         return runs
 
     def with_seeds(self, wanted: Mapping[str, int]) -> "Study":
@@ -211,7 +234,7 @@ def load_study(out: Path) -> Study | None:
     saved = read_json(path, FORMAT_WITH_TASKS)
     try:
         study = Study(
-            shared=dict(saved["shared"]),
+            shared=_read_shared(dict(saved["shared"])),
             variants=[_read_variant(variant, out) for variant in saved["variants"]],
             seeds=int(saved["seeds"]),
             frames=int(saved["frames"]),
@@ -227,8 +250,15 @@ def load_study(out: Path) -> Study | None:
     return study
 
 
+def _read_shared(shared: Settings) -> Settings:
+    """Earlier releases kept every line of a run's config here, if the study began from one."""
+    return shared if SAVED in shared else opened(shared)
+
+
 def _read_variant(saved: dict[str, Any], out: Path) -> Variant:
-    settings = relocated(completed(read_settings(saved["settings"])), out)
+    entries = opened(read_settings(saved["settings"]), out)
+    settings = as_it_runs(entries)
+    saved = {"given": sorted(entries.keys() - {SAVED})} | saved  # earlier releases lack this
     ranges = {name: Range(*ends) for name, ends in saved.get("ranges", {}).items()}
     return replace(Variant(**saved), settings=settings, ranges=ranges)
 
@@ -290,6 +320,11 @@ def digest(text: str) -> str:
 
 def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
+
+
+def _as_first_named(shared: Settings) -> Settings:
+    """A study's name has always been worked out from these, and an old one is found by its name."""
+    return with_implied(shared) | ({"stop_at_points": 0.0} if "steps" in shared else {})
 
 
 def _placeless(settings: Settings) -> Settings:

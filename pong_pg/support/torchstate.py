@@ -41,22 +41,6 @@ def plain_torch() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def repeatable(seed: int, on_cuda: bool) -> Iterator[None]:
-    """Seeds torch's random numbers, and asks a GPU to give the same results every time."""
-    cudnn = torch.backends.cudnn
-    before = cudnn.deterministic, cudnn.benchmark
-    cudnn.deterministic, cudnn.benchmark = True, False
-    try:
-        with torch.random.fork_rng([torch.cuda.current_device()] if on_cuda else []):
-            torch.default_generator.manual_seed(seed)
-            if on_cuda:
-                torch.cuda.manual_seed(seed)
-            yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark = before
-
-
 def is_transformed() -> bool:
     """Whether torch is tracing, exporting, vectorising or casting the code that now runs.
 

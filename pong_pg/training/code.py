@@ -9,14 +9,34 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pong_pg.settings.values import Settings
+from pong_pg.settings.declared import FIELDS
+from pong_pg.settings.values import Settings, canonical, read_values
 from pong_pg.training import init
 from pong_pg.usercode import copies
-from pong_pg.usercode.loading import OwnImports
+from pong_pg.usercode.loading import OwnImports, write_options
+from pong_pg.usercode.objects import reference_to
 from pong_pg.usercode.references import absolute_reference, is_reference, local_file, local_modules
 
 # These settings may name a function or class in a file.
 NAMES_CODE = ("surrogate", "objective", "network", "screens", "credit", "algo")
+
+
+def read_settings(settings: Mapping[str, Any]) -> Settings:
+    """Check each name and value by itself, and give them in their usual form."""
+    read = read_values(FIELDS, {key: _as_text(key, value) for key, value in settings.items()})
+    for name in NAMES_CODE:
+        if name in read and not is_reference(read[name]):
+            read[name] = read[name].strip().lower().replace("_", "-")
+    return read
+
+
+def _as_text(key: str, value: Any) -> Any:
+    """In Python, a function or class may stand for its file, and a dict for its options."""
+    if callable(value) and canonical(key) in NAMES_CODE:
+        return reference_to(value)
+    if isinstance(value, Mapping) and canonical(key).endswith("_options"):
+        return write_options(value)
+    return value
 
 
 def code_references(settings: Mapping[str, Any]) -> dict[str, str]:

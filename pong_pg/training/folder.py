@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from pong_pg.settings.files import RUN_FORMAT, format_config
-from pong_pg.settings.merging import SPELLED_OUT, completed
 from pong_pg.support.errors import InputError, RunError, command, optional
 from pong_pg.support.files import (
     NewerFormat,
@@ -28,7 +27,9 @@ from pong_pg.support.files import (
     writing,
 )
 from pong_pg.support.tensorfiles import load_tensors, save_tensors
-from pong_pg.training.config import Config, read_config
+from pong_pg.training.config import Config
+from pong_pg.training.resolving import unread
+from pong_pg.training.saved import SAVED, as_it_runs, read_config, record_of
 
 log = logging.getLogger(__name__)
 Columns = dict[str, list[Any]]
@@ -208,15 +209,39 @@ class RunFolder:
             raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
 
     def read_settings(self) -> dict[str, Any]:
+        """Every setting of the run. None of its code is run to read them."""
+        return as_it_runs(self._read_config())
+
+    def read_given(self) -> dict[str, Any]:
+        """The settings that a person chose."""
+        return {name: value for name, value in self._read_config().items() if name != SAVED}
+
+    def _read_config(self) -> dict[str, Any]:
         if self.path.is_file():
             again = command("train", "--resume", self.path.parent)
             raise InputError(f"{self.path} is a file. Name its run folder, as in: {again}")
         if not self.holds_run:
             raise InputError(f"{self.path} holds no run: it has no config.toml. Check the path.")
-        return completed(read_config(self / "config.toml"))
+        entries = read_config(self / "config.toml")
+        if SAVED not in entries:
+            raise InputError(f"{self / 'config.toml'} lacks settings that a run saves. Restore it.")
+        return entries
 
     def write_config(self, config: Config) -> None:
-        text = format_config(config.as_dict() | {SPELLED_OUT: config.spelled_out})
+        record = record_of(config.as_dict(), config.given)
+        not_read = unread(config.as_dict())
+        supplied = record["supplied"].items()
+        sections = {
+            "These were given.": record["given"],
+            "These were supplied for you. One that you edit counts as given.": {
+                name: value for name, value in supplied if name not in not_read
+            },
+            "No part of this run reads these.": {
+                name: value for name, value in supplied if name in not_read
+            },
+            "This is how pong_pg tells what you have edited. Leave it as it is.": {SAVED: record},
+        }
+        text = format_config(sections)
         write_tree(self.path, {"config.toml": text.encode()})
 
     def read_summary(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,8 @@ from pong_pg.support.files import LOCK_NAME, locked, visible_files, writing
 from pong_pg.support.interrupts import Interrupted, stop_requests
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.support.workers import WorkerError
-from pong_pg.training.code import anchored, identified, keep_code, kept_env
-from pong_pg.training.config import (
-    Config,
-    describe_recipe,
-    overlay,
-    read_settings,
-    refuse_large_batches,
-)
+from pong_pg.training.code import anchored, identified, keep_code, kept_env, read_settings
+from pong_pg.training.config import Config, describe_recipe, refuse_large_batches
 from pong_pg.training.folder import (
     History,
     RunFolder,
@@ -117,7 +111,7 @@ def _new_run_folder(config: Config) -> Iterator[RunFolder]:
 
 def start(config: Config, folder: RunFolder, study: Path | None = None) -> Config:
     """Give a folder all that defines its run: the settings, and a copy of the user's code."""
-    config = Config(**keep_code(config.as_dict(), folder.path, study))
+    config = Config.restored(keep_code(config.as_dict(), folder.path, study), config.given)
     folder.write_config(config)
     return config
 
@@ -138,9 +132,12 @@ def resume(
         del changes["out"]
     _refuse_changes(changes, saved, folder)
     allowed = {k: v for k, v in changes.items() if k in (*ADJUSTABLE, "stop_at_points")}
-    config = Config(**overlay(saved, allowed))
+    if "steps" in changes:  # someone who asks for more steps wants all of them
+        allowed.setdefault("stop_at_points", 0.0)
+    newly_given = [name for name in allowed if allowed[name] != saved[name]]
+    config = Config.restored(saved | allowed, [*folder.read_given(), *newly_given])
     with locked(folder.path), _one_run_at_a_time:
-        if config == Config(**saved) and folder.has_finished(config):
+        if not newly_given and folder.has_finished(config):
             log.info("This run is finished. To train it further, add --steps with a larger total.")
             return _result(folder)
         return _run(config, folder, on_update, started, new_budget="steps" in changes)
@@ -149,7 +146,7 @@ def resume(
 def _refuse_changes(changes: dict[str, Any], saved: dict[str, Any], folder: RunFolder) -> None:
     before = identified(saved, folder.path)
     for name, value in identified(changes).items():
-        ends_early_stop = name == "stop_at_points" and value == 0  # a new --steps implies this
+        ends_early_stop = name == "stop_at_points" and value == 0
         if name not in ADJUSTABLE and value != before.get(name) and not ends_early_stop:
             raise InputError(
                 f"{flag(name)} cannot change in the middle of a run, and nor can its code. To "
@@ -214,7 +211,7 @@ def _on_the_same_engine(config: Config, checkpoint: dict[str, Any] | None) -> Co
     if "emulators" not in saved_envs.get("consoles", {}):
         return config
     log.info("Using ALE rather than the fast engine: this run began on ALE.")
-    return replace(config, engine="ale")
+    return Config.restored(config.as_dict() | {"engine": "ale"}, config.given)
 
 
 def _short(algo: str) -> str:

@@ -32,7 +32,8 @@ from pong_pg.settings.declared import Optimisation, RolloutOptions, SurrogateOpt
 from pong_pg.settings.values import fields_of, take
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.heartbeat import beat
-from pong_pg.support.torchstate import plain_torch, repeatable, torch_threads
+from pong_pg.support.randomness import random_states, repeatable, seed_all, set_random_states
+from pong_pg.support.torchstate import plain_torch, torch_threads
 from pong_pg.support.workers import available_cores
 from pong_pg.training.config import MAX_ROLLOUT_BYTES, Config
 from pong_pg.training.expected import STICKY_ENOUGH, TrainingPoints, TrialPoints
@@ -241,8 +242,7 @@ class Trainer:
             "points": self.points.counts if isinstance(self.points, TrainingPoints) else None,
             "budget": asdict(self.budget),
             "rng": self.algorithm.rng.bit_generator.state,
-            "torch_rng": torch.get_rng_state(),  # only users' own code draws from this one
-            "cuda_rng": torch.cuda.get_rng_state() if self.policy.device.type == "cuda" else None,
+            **random_states(self.policy.device.type),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -260,9 +260,7 @@ class Trainer:
         if self.budget.stop_at_points:
             self.budget.solved_at = state["budget"]["solved_at"]
         self.algorithm.rng.bit_generator.state = state["rng"]
-        torch.set_rng_state(state["torch_rng"])
-        if state.get("cuda_rng") is not None and self.policy.device.type == "cuda":
-            torch.cuda.set_rng_state(state["cuda_rng"])
+        set_random_states(state, self.policy.device.type)
 
 
 @contextlib.contextmanager
@@ -276,14 +274,14 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     with (
         torch_threads(config.threads or available_cores()),
         plain_torch(),
-        repeatable(config.seed, device.type == "cuda"),
+        repeatable(config.seed, device.type),
         contextlib.closing(engine.make_envs(config.game, config.num_envs, copy=False)) as envs,
     ):
         yield assemble(config, envs)
 
 
 def assemble(config: Config, envs: Envs) -> Trainer:
-    torch.default_generator.manual_seed(config.seed)
+    seed_all(config.seed, "cpu")  # again, since making the envs may have drawn from them
     policy = _make_policy(config, envs)
     meter = Meter(policy) if config.measure else None
     algorithm = _make_algorithm(config, policy, meter)

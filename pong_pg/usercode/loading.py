@@ -10,6 +10,7 @@ import ast
 import contextlib
 import errno
 import inspect
+import math
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -347,6 +348,12 @@ def write_options(options: Mapping[str, Any]) -> str:
 
 
 def _literal(node: ast.expr) -> Any:
-    if isinstance(node, ast.Name):  # a bare word, or a boolean as TOML spells it
-        return {"true": True, "false": False}.get(node.id.lower(), node.id)
-    return ast.literal_eval(node)
+    return ast.literal_eval(_BareWords().visit(node))
+
+
+class _BareWords(ast.NodeTransformer):
+    """Reads a bare word as text, unless it is a boolean or a number as TOML and Python spell it."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        words = {"true": True, "false": False, "inf": math.inf, "infinity": math.inf}
+        return ast.Constant((words | {"nan": math.nan}).get(node.id.lower(), node.id))

@@ -14,14 +14,14 @@ from pong_pg.maths.schedules import Progress
 from pong_pg.training.folder import RunFolder
 from pong_pg.training.trainer import assemble, open_trainer
 from tests import probes
-from tests.helpers import ALGORITHMS, NO_CLOSING, TINY, flatten
+from tests.helpers import ALGORITHMS, NO_CLOSING, TINY, flatten, lenient_config
 
 
 def probe_config(algo, updates=40, steps=3, **settings):
     size = {"num_envs": 32, "rollout_steps": steps, "steps": updates * 32 * steps}
     quick = {"epochs": 3} if algo == "ppo" else {}
     rate = {"lr": 0.05, "search_std": 0.5} if algo == "eppo" else {"lr": 0.01, "max_kl": 0.05}
-    return Config(algo=algo, **size | quick | rate | {"critic_epochs": 2} | settings)
+    return lenient_config(algo=algo, **size | quick | rate | {"critic_epochs": 2} | settings)
 
 
 def final_score(trainer):

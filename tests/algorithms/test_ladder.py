@@ -29,6 +29,7 @@ def count_plots(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs_of(notebook))
 
 
+@pytest.mark.slow
 def test_a_cut_down_ladder_runs_from_top_to_bottom(notebook, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # Each worker would take seconds to start.

@@ -62,10 +62,9 @@ def exact(policy, credit):
 
 @pytest.mark.parametrize("credit", ["total", "baseline"])
 def test_measured_noise_is_the_exact_one_of_a_game_that_can_be_listed(credit):
-    own = {"credit": "future", "normaliser": "global-mean"} if credit == "baseline" else {}
-    settings = dict(
-        env="Corridor-v0", algo="reinforce", credit=credit, normaliser="none", discount=1
-    )
+    baseline = {"credit": "future", "normaliser": "global-mean", "discount": 1}
+    own = baseline if credit == "baseline" else {}
+    settings = dict(env="Corridor-v0", algo="reinforce", credit=credit, normaliser="none")
     settings |= dict(num_envs=64, rollout_steps=STEPS, same_starts=False, rewards="raw", workers=1)
     with open_trainer(pong_pg.Config(**settings | own, lr=1e-12, measure=True)) as trainer:
         trainer.policy.observe = lambda inputs: None  # or its statistics would change the policy

@@ -94,10 +94,10 @@ def test_an_algorithm_brings_its_options_and_metrics():
 
 def test_an_algorithm_brings_its_name_defaults_and_conflicts():
     class Careful(pong_pg.Algorithm, name="careful"):
-        defaults = {(): {"lr": 0.01, "clip": 0.3}}  # noqa: RUF012
+        defaults = {"lr": 0.01, "clip": 0.3}  # noqa: RUF012
 
         def update(self, rollout, progress):
-            return {}
+            return {"rate": self.optimisation.lr}
 
         @classmethod
         def conflicts(cls, config):
@@ -105,7 +105,7 @@ def test_an_algorithm_brings_its_name_defaults_and_conflicts():
                 yield "too bold"
 
     class Slower(Careful):
-        defaults = {(): {"lr": 0.001}}  # noqa: RUF012
+        defaults = {"lr": 0.001}  # noqa: RUF012
 
     config = pong_pg.Config(algo=Slower, env="CartPole-v1")
     assert (Careful.name, config.lr, config.clip) == ("careful", 0.001, 0.3)

@@ -106,6 +106,7 @@ def test_a_runs_config_repeats_it(tiny_run, cli):
         ("--course-timing --self-play", "cannot be used with"),
         ("--env CartPole-v1 --preset quick", "is for Pong"),
         ("--algo vpg --epochs 2", "is for PPO"),
+        ("--algo trpo --lr 0.1", "TRPO has --max-kl"),
         ("--algo eppo --network pong", "too many weights"),
     ],
 )

@@ -12,11 +12,13 @@ from pong_pg.recipes import NAMED_SURROGATES
 from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.settings.values import take
 from pong_pg.training.trainer import make_surrogate
-from tests.helpers import COURSE_VALUES
+from tests.helpers import COURSE_VALUES, lenient_config
 
 
 def gain_of(name, logits, old_logits, actions, advantages, regulariser="none"):
-    objective = make_surrogate(Config(objective=name, regulariser=regulariser, clip=0.1), None)
+    objective = make_surrogate(
+        lenient_config(objective=name, regulariser=regulariser, clip=0.1), None
+    )
     old_log_probs = Categorical(old_logits).log_prob(actions)
     batch = Batch(logits, actions, old_logits, old_log_probs, advantages, advantages, advantages)
     gain = objective(Categorical(logits), batch)
@@ -129,7 +131,7 @@ def test_slopes_are_those_worked_out_by_hand(name):
     ratio, advantage = torch.tensor(cases).T
     ratio = ratio.clone().requires_grad_()
     new, old = (torch.stack([0.2 * r, 1 - 0.2 * r], 1).log() for r in (ratio, torch.ones(10)))
-    surrogate = make_surrogate(Config(objective=name, regulariser="none", clip=0.1), None)
+    surrogate = make_surrogate(lenient_config(objective=name, regulariser="none", clip=0.1), None)
     surrogate.schedule(Progress(3, 0.75))
     batch = Batch(new, torch.zeros(10).long(), old, old[:, 0], *[advantage] * 3)
     (10 * surrogate(Categorical(new), batch)).backward()

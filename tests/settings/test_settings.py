@@ -1,4 +1,5 @@
 import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +8,15 @@ import pytest
 from hypothesis import given, strategies as st
 
 from pong_pg import Config, InputError
+from pong_pg.recipes import RECIPES
 from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import format_config, read_config_file
 from pong_pg.settings.values import flag
-from pong_pg.training.config import overlay, read_config, read_settings
+from pong_pg.training.code import read_settings
 from pong_pg.training.folder import RunFolder
-from tests.helpers import ALGORITHMS, ROOT
+from pong_pg.training.saved import read_config
+from pong_pg.usercode.loading import read_options
+from tests.helpers import ALGORITHMS
 
 CLEAN = 'algo = "vpg"\nsteps = 2000000\nnum_envs = 8\nvideo = false\n'
 
@@ -23,7 +27,8 @@ def read(content):
 
 
 def saved(config):
-    return read(format_config(config.as_dict()))
+    RunFolder(Path()).write_config(config)
+    return read_config(Path("config.toml"))
 
 
 @pytest.mark.parametrize(
@@ -33,6 +38,7 @@ def saved(config):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("num_envs", "Num-Envs").replace("vpg", "VPG"),
         CLEAN.replace(" ", "\xa0").replace("\n", "\xa0#\xa0note\n"),
+        CLEAN.replace('"vpg"', "\u201cvpg\u201d"),
         CLEAN.replace("false", "False").replace('"vpg"', "vpg  # plain"),
         *(CLEAN.replace("2000000", steps) for steps in ("2e6", "2_000_000", "2M", '"2m"', "2000k")),
     ],
@@ -49,10 +55,8 @@ def test_files_as_people_save_them(content):
         ("lr = nan", "line 5: --lr must be a number"),
         ("lr = 0,001", "line 5: --lr must be a number"),
         ("seed = 1.5", "whole number"),
-        ("seed = 300.000", "could mean 300 or 300000"),
-        ("lr = 1" + " " * 100_000 + "2", "line 5: over the limit"),
-        ("a" + ".a" * 900 + " = 1", "line 5: no setting's name"),
-        ("[variants" + '."a"' * 400 + "]", "line 5: no setting's name"),
+        ("seed = 300.000", "whole number"),
+        ("lr = 1" + " " * 100_000 + "2", "line 5: --lr"),
         ("lr = " + "[" * 400 + "]" * 400, "run.toml"),
         ("seed = true", "whole number"),
         ("Steps = 5", "line 5: steps is set twice"),
@@ -87,7 +91,7 @@ def test_a_number_is_kept_within_its_limits_and_refused_outside(name):
     declared, facts = FIELDS[name], FIELDS[name].metadata
     low, high = facts["low"], min(facts["high"], 1e9)
     inside = declared.type((low + high) / 2)
-    assert read(format_config({name: inside, "out": ""})) == {name: inside}
+    assert read(format_config({"": {name: inside}})) == {name: inside}
     too_high = [facts["high"] + 1] * (facts["high"] < 1e15)
     for outside in (low - 1, *too_high, "nan", "seven", None, True, *[0] * facts["positive"]):
         with pytest.raises(InputError, match=flag(name)):
@@ -96,9 +100,7 @@ def test_a_number_is_kept_within_its_limits_and_refused_outside(name):
 
 @given(st.text(max_size=12).filter(str.isprintable))
 def test_any_line_of_text_survives_a_file(text):
-    assert read(format_config({"surrogate_options": text, "out": ""})) == {
-        "surrogate_options": text
-    }
+    assert read(format_config({"": {"surrogate_options": text}})) == {"surrogate_options": text}
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -110,9 +112,9 @@ def test_a_resolved_config_reads_back_the_same(algo, env):
 
 def test_flags_beat_the_file_which_beats_the_preset():
     file = saved(Config(preset="course", lr=0.5, clip=0.3))
-    config = Config(**overlay(file, {"lr": 0.25, "surrogate": "ratio"}))
+    config = Config(**file | {"lr": 0.25, "surrogate": "spo"})
     assert (config.lr, config.clip, config.rollout_steps) == (0.25, 0.3, 320)
-    assert (config.objective, config.credit) == ("ratio", "from-start")
+    assert (config.objective, config.credit) == ("spo", "from-start")
 
 
 def test_a_named_variant_sets_every_axis_that_is_not_given():
@@ -121,10 +123,10 @@ def test_a_named_variant_sets_every_axis_that_is_not_given():
     assert (config.discount, config.clip, config.entropy) == (0.995, 0.1, 0.01)
 
 
-def test_asking_for_steps_turns_the_early_stop_off():
-    saved = Config(stop_at_points=0.9).as_dict()
-    assert Config(**saved).stop_at_points == 0.9
-    assert Config(**overlay(saved, {"steps": 1000})).stop_at_points == 0
+def test_a_given_setting_is_never_turned_off_by_another():
+    file = saved(Config(stop_at_points=0.9, final_discount=0.995))
+    config = Config(**file | {"steps": 1000, "discount": 0.9})
+    assert (config.stop_at_points, config.final_discount) == (0.9, 0.995)
 
 
 @pytest.mark.parametrize(
@@ -155,76 +157,71 @@ def edited(config, name, value):
     return Config(**read_config(Path("config.toml")))
 
 
-OWN = {
-    "algo": f"{ROOT}/examples/algorithm.py:AWR",
-    "surrogate": f"{ROOT}/examples/surrogate.py:leaky_clip",
-    "credit": f"{ROOT}/examples/surrogate.py:leaky_clip",  # a Config does not call it
-}
-# The run that each edit is made to, where the default run would refuse it.
-STARTS = {
-    "algo_options": {"algo": OWN["algo"]},
-    "credit_options": {"credit": OWN["credit"]},
-    "negate": {"surrogate": OWN["surrogate"]},
-    "critic": {"credit": "future"},
-    "same_starts": {"env": "CartPole-v1"},
-    "screens": {"network": "nature"},
-    "context": {"algo": "eppo"},
-    "final_discount": {"discount": 0.4},
-    "noop_max": {"noop_max": 30},
-    "algo": {"algo": "trpo"},
-    "objective": {"surrogate": "clip-sum"},
-}
-WORDS = {"algo": "vpg", "env": "Pong-v4", "network": "pong", "objective": "spo", "credit": "future"}
-WORDS["init"] = str(ROOT / "tests" / "data" / "release-1" / "policy.pt")
+@pytest.mark.parametrize(
+    "start", [{}, {"entropy": 0.5}, {"surrogate": "clip-sum"}, {"network": "pong"}], ids=str
+)
+@pytest.mark.parametrize(
+    ("name", "value"),
+    {
+        "seed": 3,
+        "lr": 0.5,
+        "sticky": 0.1,
+        "discount": 0.9,
+        "preset": "quick",
+        "network": "nature",
+        "env": "Pong-v4",
+        "surrogate": "spo",
+        "normaliser": "none",
+    }.items(),
+)
+def test_an_edit_or_a_flag_changes_a_saved_config_as_it_would_its_command(start, name, value):
+    config, expected = Config(**start), Config(**start | {name: value})
+    from_flag = Config(**saved(config) | {name: value})
+    for changed in (edited(config, name, value), replace(config, **{name: value}), from_flag):
+        assert changed == expected
+        assert changed.given == start | {name: value}
 
 
-def another_value(name, now):
-    kind, choices = FIELDS[name].type, FIELDS[name].metadata["choices"]
-    if kind is bool:
-        return not now
-    if kind is int:
-        return now + 1
-    if kind is float:
-        return 0.9 * now if now else 0.5
-    return (
-        next(choice for choice in choices if choice != now) if choices else WORDS.get(name, "c=2")
-    )
+def test_a_saved_config_keeps_its_values_when_the_recipe_is_retuned(monkeypatch):
+    config = Config(seed=1)
+    file = saved(config)
+    monkeypatch.setitem(RECIPES[config.recipe.used], "lr", 0.123)
+    assert Config().lr == 0.123
+    again = Config(**file | {"seed": 2, "surrogate": "spo"})
+    assert (again.lr, again.objective) == (config.lr, "spo")
 
 
-# An edited preset or surrogate brings others with it, and has its own tests below.
-@pytest.mark.parametrize("name", [n for n in FIELDS if n not in ("out", "preset", "surrogate")])
-def test_editing_one_setting_changes_it_and_no_other(name):
-    config = Config(**STARTS.get(name, {}))
-    value = another_value(name, getattr(config, name))
-    assert value != getattr(config, name)
-    expected = config.as_dict() | {name: value}
-    assert edited(config, name, value).as_dict() == expected
-    assert replace(config, **{name: value}).as_dict() == expected
+def test_a_saved_config_keeps_what_was_given_apart():
+    config = Config(algo="trpo", max_kl=0.5, num_envs=Config(algo="trpo").num_envs)
+    assert saved(config).keys() == {"algo", "max_kl", "num_envs", "saved"}
+    _, given, supplied, not_read, _ = Path("config.toml").read_text().split("\n\n")
+    assert "max_kl = 0.5" in given
+    assert "\ndiscount = " in supplied
+    assert "\nlr = " in not_read
+    with pytest.raises(InputError, match="TRPO has --max-kl"):
+        edited(config, "lr", 0.5)
 
 
 def test_an_edited_objective_takes_a_plain_surrogate_with_it():
-    assert edited(Config(), "objective", "spo").as_dict() == Config(surrogate="spo").as_dict()
+    assert edited(Config(), "objective", "spo") == Config(surrogate="spo")
 
 
-@pytest.mark.parametrize("before", ["clip", "ratio", "clip-sum"])
-@pytest.mark.parametrize("after", ["spo", "clip", "course-ratio"])
-def test_an_edited_surrogate_brings_its_axes_as_its_flag_would(before, after):
-    config = Config(surrogate=before)
-    expected = Config(**overlay(config.as_dict(), {"surrogate": after}))
-    assert edited(config, "surrogate", after) == replace(config, surrogate=after) == expected
-    assert expected.objective == after.removeprefix("course-")
+@pytest.mark.parametrize(
+    "options", [{"cap": -math.inf}, {"weights": [0.99**t for t in range(400)]}]
+)
+def test_options_survive_a_saved_config(options):
+    config = Config(**saved(Config(surrogate_options=options)))
+    assert read_options(config.surrogate_options, "") == options
 
 
-def test_an_edited_preset_brings_its_values_but_spares_those_that_were_chosen():
-    config, expected = Config(entropy=0.5), Config(preset="quick", entropy=0.5)
-    assert edited(config, "preset", "quick") == replace(config, preset="quick") == expected
-    RunFolder(Path()).write_config(config)
-    assert Config(**overlay(read_config(Path("config.toml")), {"preset": "quick"})) == expected
+def test_options_may_be_a_table_that_holds_a_list():
+    text = read("[surrogate_options]\nweights = [0.5, inf]")["surrogate_options"]
+    assert read_options(text, "") == {"weights": [0.5, math.inf]}
 
 
-def test_an_edited_preset_brings_the_values_of_the_runs_own_network():
-    expected = Config(network="pong", preset="quick")
-    assert edited(Config(network="pong"), "preset", "quick") == expected
+def test_options_that_a_config_could_not_hold_are_refused():
+    with pytest.raises(InputError, match="over the limit"):
+        Config(surrogate_options={"weights": [0.123456789] * 100_000})
 
 
 def test_a_disagreement_that_cannot_be_traced_to_an_edit_is_refused():

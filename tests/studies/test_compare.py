@@ -178,7 +178,7 @@ def test_a_signal_ends_a_study_and_its_workers():
         ("--vary lr", "FLAG=V1,V2"),
         ("--vary lr=1,nan", "must be a number"),
         ("--seeds 9000", "limit of 10,000"),
-        ("--algos ppo vpg --epochs 3", "in variant 'vpg'"),
+        ("--algos ppo vpg --vary epochs=3", "in variant 'vpg epochs=3'"),
         ("--tune lr=1e-2..1e-3", "low to high"),
         ("--tune lr=1e-3", "NAME=LOW..HIGH"),
         ("--tune optimiser=1..2", "use --vary"),

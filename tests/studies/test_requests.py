@@ -89,10 +89,9 @@ def test_an_edit_inside_a_decorated_helper_is_other_code(wrap):
     assert pickle.loads(_pickled(negated))(2) == -2
 
 
-def test_a_study_never_stops_early_and_notices_edited_code():
+def test_a_study_notices_edited_code():
     Path("mine.py").write_text("def f(ratio): return ratio")
-    study = plan(surrogates=["mine.py:f"], steps=9, stop_at_points=0.9)
-    assert study.variants[0].settings["stop_at_points"] == 0
+    study = plan(surrogates=["mine.py:f"], steps=9)
     Path("mine.py").write_text("def f(ratio): return -ratio")
     with pytest.raises(InputError, match="has changed"):
         plan(study, surrogates=["mine.py:f"])
@@ -156,7 +155,7 @@ def test_a_variant_in_a_file_has_its_own_vary_and_tune():
     ],
 )
 def test_a_study_on_pong_uses_the_study_preset_unless_told_otherwise(asked, presets):
-    variants = plan(**dict(env="Pong") | asked).variants
+    variants = plan_study(make_request(read_entries(asked))).variants
     assert [variant.settings["preset"] for variant in variants] == presets
 
 

@@ -82,10 +82,10 @@ def test_trials_that_differ_only_by_luck_get_a_note(pretend):
 
 
 @pytest.mark.usefixtures("no_workers", "only_tables")
-def test_a_setting_that_training_never_reads_does_not_win():
+def test_a_setting_that_never_comes_into_play_does_not_win():
     small = dict(steps=64, num_envs=2, rollout_steps=16, epochs=2, eval_games=2)
-    said = str(tune(tune=RATES | {"kl_weight": (0.1, 10)}, trials=2, **small))
-    assert "kl_weight made no difference to clip" in said
+    said = str(tune(tune=RATES | {"max_grad_norm": (1e4, 1e6)}, trials=2, **small))
+    assert "max_grad_norm made no difference to clip" in said
     assert "lr made no difference" not in said
 
 

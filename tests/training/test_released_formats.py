@@ -4,18 +4,17 @@ import io
 import json
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import gymnasium
 import pytest
 
 import pong_pg
-from pong_pg.settings.files import format_config
-from pong_pg.studies.plan import plan_study
-from pong_pg.studies.request import make_request, read_entries
+from pong_pg.settings.declared import BEFORE_IT_EXISTED, FIELDS
 from pong_pg.studies.study import load_study
-from pong_pg.training.config import overlay, read_config
 from pong_pg.training.folder import RunFolder
+from pong_pg.training.saved import read_config
 from pong_pg.usercode.objects import _Unpickler
 from tests.helpers import DATA
 
@@ -86,16 +85,17 @@ def test_the_first_releases_study_opens_with_nothing_left_to_run(cli):
     assert "0 runs to do" in out
 
 
-def test_a_setting_added_since_does_not_take_its_presets_value():
-    study = plan_study(make_request(read_entries({"env": "Pendulum-v1", "algos": ["reinforce"]})))
-    settings = study.variants[0].settings
-    assert settings.pop("same_starts")
-    study.save(Path())
-    Path("config.toml").write_text(
-        format_config(pong_pg.Config(**settings).as_dict()).replace("same_st", "#")
-    )
-    for saved in (RunFolder(Path()).read_settings(), load_study(Path()).variants[0].settings):
-        assert not pong_pg.Config(**saved).same_starts
+def test_a_setting_added_since_does_not_take_its_recipes_value():
+    assert pong_pg.Config().optimiser == "muon"
+    old_run = RunFolder(DATA / "release-1" / "run").read_settings()
+    old_variant = load_study(DATA / "release-1" / "study").variants[0].settings
+    assert old_run["optimiser"] == old_variant["optimiser"] == "adam"
+
+
+def test_every_setting_has_a_value_for_the_runs_that_were_saved_before_it():
+    """If this fails, add the new setting to BEFORE_IT_EXISTED."""
+    first = tomllib.loads((DATA / "release-1" / "run" / "config.toml").read_text())
+    assert BEFORE_IT_EXISTED.keys() == FIELDS.keys() - first.keys() - {"out"}
 
 
 @pytest.mark.parametrize("file", ["study/study.json", "study/clip/seed-0/summary.json"])
@@ -108,5 +108,5 @@ def test_a_newer_format_is_refused(release, cli, file):
 
 @pytest.mark.parametrize("run", ["release-1/run", "release-2/run-init", "release-2/run"])
 def test_an_old_config_starts_the_same_run_whatever_the_recipes_have_gained(run):
-    again = overlay(read_config(DATA / run / "config.toml"))
+    again = pong_pg.Config(**read_config(DATA / run / "config.toml")).as_dict()
     assert again.items() >= RunFolder(DATA / run).read_settings().items()

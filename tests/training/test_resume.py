@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -43,6 +44,19 @@ def test_a_resumed_run_equals_an_unbroken_one(changes):
     whole = pong_pg.train(LONGER | changes | {"out": "whole"})
     resumed = pong_pg.resume(broken_off(LONGER | changes, 8))
     assert outcome(resumed.out) == outcome(whole.out)
+
+
+def test_the_seed_and_the_checkpoint_cover_numpy_and_random():
+    Path("noisy.py").write_text(
+        "import numpy, random\ndef f(ratio, advantage):\n"
+        "    return ratio * (advantage + numpy.random.randn() + random.gauss(0, 1))"
+    )
+    settings = TINY | {"env": "CartPole-v1", "fresh_rollouts": True, "surrogate": "noisy.py:f"}
+    before = random.getstate()
+    whole = pong_pg.train(settings | {"out": "whole"})
+    assert random.getstate() == before
+    random.random(), np.random.random()
+    assert outcome(pong_pg.resume(broken_off(settings, 3)).out) == outcome(whole.out)
 
 
 def test_both_engines_train_to_the_same_weights_even_when_resumed():

@@ -24,7 +24,8 @@ from pong_pg.maths.distributions import Categorical
 from pong_pg.recipes import NAMED_SURROGATES
 from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.support.errors import RunError, first_line
-from pong_pg.training.config import Config
+from pong_pg.training.code import read_settings
+from pong_pg.training.config import Config, settle
 from pong_pg.training.trainer import make_surrogate
 from pong_pg.usercode.loading import Function
 
@@ -163,7 +164,9 @@ class FunctionUnderTest:
             sound = {"credit": "future", "normaliser": "per-step", "regulariser": "none"}
             settings = sound | settings
         settings |= {"num_envs": ENVS, "rollout_steps": STEPS, "discount": DISCOUNT}
-        self.config = Config(preset="course", surrogate=surrogate, **settings)
+        # The checks use these settings themselves, whether or not the function reads them.
+        asked = read_settings({"preset": "course", "surrogate": surrogate} | settings)
+        self.config = Config.restored(*settle(asked))
         self.surrogate = make_surrogate(self.config, blank_policy())
         self.surrogate.progress = 0.5
         self.function = self.surrogate.function

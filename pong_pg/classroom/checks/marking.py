@@ -27,7 +27,7 @@ from pong_pg.support.workers import (
     WorkerPool,
     available_cores,
 )
-from pong_pg.training.config import read_settings
+from pong_pg.training.code import read_settings
 from pong_pg.usercode.objects import name_of, reference_to
 from pong_pg.usercode.references import is_reference
 

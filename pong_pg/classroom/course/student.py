@@ -3,7 +3,7 @@
 import contextlib
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +22,7 @@ from pong_pg.rollouts.rollout import Batch
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
+from pong_pg.usercode.signatures import defaults_of
 
 # These are what students call the three numbers that a run supplies.
 _SPELLINGS = {
@@ -36,6 +37,14 @@ _SPELLINGS = {
 
 def _is_tiny(default: object) -> bool:
     return isinstance(default, float) and 0 < default < 1e-3
+
+
+def _meaning_of(name: str, default: object) -> str | None:
+    """Which of the run's three numbers a parameter stands for, if any."""
+    meaning = next((key for key, names in _SPELLINGS.items() if name.lower() in names), None)
+    if meaning == "epsilon" and _is_tiny(default):
+        return None  # an `eps=1e-8` guards a division, and is no clip range
+    return None if isinstance(default, bool) else meaning
 
 
 class _AsInTheCourse(nn.Module):
@@ -125,17 +134,20 @@ class StudentSurrogate(Surrogate):
         """Fills `settable`: the function's own name for each number that the run supplies."""
         self.settable: dict[str, str] = {}
         for name, parameter in list(self.function.parameters.items())[5:]:
-            meanings = [key for key, names in _SPELLINGS.items() if name.lower() in names]
             variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if name in self.function.bound.keywords or variadic:
                 continue
-            if meanings == ["epsilon"] and _is_tiny(parameter.default):
-                continue  # an `eps=1e-8` guards a division, and is no clip range
-            if meanings and not isinstance(parameter.default, bool):
-                self.settable.setdefault(meanings[0], name)
+            if meaning := _meaning_of(name, parameter.default):
+                self.settable.setdefault(meaning, name)
             elif parameter.default is parameter.empty:
                 raise InputError(f"your function needs --surrogate-options {name}=VALUE.")
         return []
+
+    @classmethod
+    def asks_for(cls, objective: str, options: Collection[str]) -> set[str]:
+        parameters = list(defaults_of(objective).items())[5:]
+        meanings = [_meaning_of(name, value) for name, value in parameters if name not in options]
+        return {meaning for meaning in meanings if meaning}
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:

@@ -1,0 +1,150 @@
+"""`resolve` turns the settings that a person gave into every setting of a run.
+
+`unread` then says which settings no part of that run reads.
+"""
+
+import inspect
+
+from pong_pg import recipes
+from pong_pg.algorithms.base import Algorithm
+from pong_pg.algorithms.choose import built_in_parent, declared_algorithm, own_methods, own_words
+from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
+from pong_pg.fast.envs import numba_obstacle
+from pong_pg.games.choose import game_class
+from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS
+from pong_pg.networks.policy import network_class
+from pong_pg.rollouts.rollout import NAMES
+from pong_pg.settings.choosing import Recipe, find_recipe, with_implied
+from pong_pg.settings.declared import DECLARED_DEFAULTS, FIELDS, CreditOptions, Optimisation
+from pong_pg.settings.readers import OWN_ALGORITHM, Reader, Run
+from pong_pg.settings.values import Settings, fields_of, take
+from pong_pg.support.errors import InputError, unknown
+from pong_pg.training.code import code_references, read_settings
+from pong_pg.training.init import inherited
+from pong_pg.usercode.loading import read_options
+from pong_pg.usercode.references import is_reference
+from pong_pg.usercode.signatures import inputs_asked_by
+
+LONG_RUN = 1_000_000  # steps; twice 100 games of Pong take about half as many
+
+
+def resolve(given: Settings, opens_files: bool = True) -> Settings:
+    """Every setting of a run. A value that was given always stands, and the others are supplied.
+
+    Without `opens_files`, nothing is taken from a user's algorithm, function or policy, so this
+    is safe to ask about someone else's run.
+    """
+    algo = (DECLARED_DEFAULTS | given)["algo"]
+    algorithm = declared_algorithm(algo) if opens_files or not is_reference(algo) else Algorithm
+    of_algorithm = read_settings(algorithm.all_defaults())
+    of_files = _brought_by_files(given) if opens_files else {}
+    asked = of_algorithm | of_files | given
+    recipe = recipe_for(asked, algorithm)
+    env = (DECLARED_DEFAULTS | asked)["env"]
+
+    # Each line overrides the ones above it.
+    settings = DECLARED_DEFAULTS | recipe.values()
+    settings |= with_implied(of_algorithm)
+    if given.get("surrogate") in recipes.NAMED_SURROGATES:
+        settings |= with_implied(recipes.WITH_A_NAMED_SURROGATE)
+        if game_class(env).has_rallies and not (settings | given)["fresh_rollouts"]:
+            settings |= recipes.WITH_A_NAMED_SURROGATE_ON_PONG
+    settings |= game_class(env).said_by_id(env)
+    settings |= of_files
+    settings |= with_implied(given)
+    return settings | _affordable_scoring(settings) | given
+
+
+def recipe_for(asked: Settings, algorithm: type[Algorithm]) -> Recipe:
+    settings = DECLARED_DEFAULTS | asked
+    env, preset = settings["env"], settings["preset"]
+    game = game_class(env).kind
+    if not any(key[0] == game and key[-1] == preset for key in recipes.RECIPES):
+        raise InputError(f"--preset {preset} is for Pong, not {env}. Leave out one of them.")
+    network = asked.get("network")
+    has_other_screens = settings["screens"] != DECLARED_DEFAULTS["screens"]
+    if network is None and has_other_screens and preset != "standard":
+        network = recipes.NETWORK_FOR_OTHER_SCREENS
+    if network is not None and not is_reference(network):
+        network_class(network)  # refuses an unknown name
+    return find_recipe(game, network, built_in_parent(algorithm) or OWN_ALGORITHM, preset)
+
+
+def _brought_by_files(given: Settings) -> Settings:
+    """An --init policy brings its network and rules, and a course's function needs its preset."""
+    brought = inherited(given) if given.get("init") else {}
+    if has_course_signature(with_implied(given).get("objective", "")):
+        brought["preset"] = "course"
+    return brought
+
+
+def _affordable_scoring(settings: Settings) -> Settings:
+    """Where and how often to play the closing games, if the recipe's way would take too long."""
+    if not game_class(settings["env"]).emulated:
+        return {}
+    is_long = settings["steps"] >= LONG_RUN
+    if settings["eval_on"] == "stock" or not uses_fast_engine(settings):
+        return {"eval_on": "stock", "eval_games": 10 if is_long else 3}
+    has_quick_network = recipes.FAMILIES.get(settings["network"]) == "correlation"
+    if is_long or has_quick_network:
+        return {}
+    return {"eval_games": 10}
+
+
+def uses_fast_engine(settings: Settings) -> bool:
+    """Whether a run can expect to, as far as that is known before the engine has been tried."""
+    game = take(game_class(settings["env"]), settings)
+    if settings["engine"] == "ale" or game.obstacle_to_fast_engine:
+        return False
+    return numba_obstacle() is None
+
+
+def unread(settings: Settings) -> dict[str, Reader]:
+    """The settings that no part of this run reads, each with a reader that the run lacks."""
+    algorithm = declared_algorithm(settings["algo"])
+    run = _parts_of(settings, algorithm)
+    # An algorithm gets the settings that its Options name, and it can look at these two groups.
+    read_by_name = fields_of(Optimisation, CreditOptions).keys() & set(run.own_words)
+    read_by_name -= {"optimiser", "credit"}  # to an algorithm, these words mean two of its parts
+    read_by_name -= {"value_weight"}  # its reader also knows when there is no value to weigh
+    read_by_name |= fields_of(algorithm.Options).keys()
+    lacking = {}
+    for name, declared in FIELDS.items():
+        missing = [reader for reader in declared.metadata["only_for"] if not reader.is_in(run)]
+        if missing and name not in read_by_name:
+            lacking[name] = missing[0]
+    for name in read_options(settings["algo_options"], "--algo-options").keys() & FIELDS.keys():
+        lacking[name] = Reader("a run whose --algo-options do not set it too", lambda _: False)
+    return lacking
+
+
+def _parts_of(settings: Settings, algorithm: type[Algorithm]) -> Run:
+    words, methods = own_words(algorithm), own_methods(algorithm)
+    # A user's method that never names the parent's, as super().loss does, has replaced it.
+    replaced = methods - words
+    running = None if "update" in replaced else built_in_parent(algorithm)
+    objective = settings["objective"]
+    surrogate_options = read_options(settings["surrogate_options"], "--surrogate-options")
+    return Run(
+        settings=settings,
+        game=game_class(settings["env"]).kind,
+        algorithm=running or OWN_ALGORITHM,
+        has_built_in_loss=running is not None and "loss" not in replaced,
+        own_words=words,
+        own_code=code_references(settings).keys(),
+        surrogate_inputs=surrogate_class(objective).asks_for(objective, surrogate_options),
+        credit_inputs=_credit_inputs(settings),
+        has_course_surrogate=has_course_signature(objective),
+    )
+
+
+def _credit_inputs(settings: Settings) -> set[str]:
+    credit = settings["credit"]
+    if is_reference(credit):
+        options = read_options(settings["credit_options"], "--credit-options")
+        return inputs_asked_by(credit, CREDIT_INPUTS) - options.keys()
+    if credit not in NAMES:
+        raise unknown("--credit", credit, NAMES)
+    if credit in CREDITS:
+        return set(inspect.signature(CREDITS[credit]).parameters)
+    return set(CREDIT_INPUTS) if credit == "gae" else {"rewards", "continues", "discount"}
