@@ -17,7 +17,7 @@ from pong_pg.playing.policy_file import (
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import visible_files
 from pong_pg.support.tensorfiles import damaged, load_tensors
-from pong_pg.usercode.references import is_reference
+from pong_pg.usercode.references import is_reference, parse_reference
 
 POLICY_SUFFIXES = (".pt", ".pth", ".policy")
 
@@ -122,7 +122,7 @@ def _entrant_at(place: Path, allow_code: bool) -> Entrant:
                 f"it has {what} of its own, {name[:80]!r}, which is code. If you trust the "
                 "entrants' code, add --allow-code."
             )
-        file_name, _, definition = name.rpartition(":")
+        file_name, definition, _ = parse_reference(name)
         file = _code_of(path, file_name)
         references[setting] = f"{file}:{definition}"
         files.add(file)

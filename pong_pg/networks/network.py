@@ -84,6 +84,8 @@ class Network(nn.Module):
     """
 
     features: int
+    has_heads = False
+    """Whether its features are already the logits and the value, as a user's may be."""
     reads: ClassVar[str] = "anything"
     """What a game must offer in its `observes` for this network to work on it."""
     keeps_observations: ClassVar[bool] = True
@@ -116,6 +118,16 @@ class Network(nn.Module):
     def make_head(self, outputs: int) -> nn.Module:
         """Make the output layer. Its weights are small, so the first policy is nearly uniform."""
         return orthogonal(nn.Linear(self.features, outputs), gain=0.01)
+
+    def make_value_head(self, is_shared: bool) -> nn.Module:
+        return orthogonal(nn.Linear(self.features, 1), gain=1.0)
+
+    def value_parameters(self) -> list[nn.Parameter]:
+        """If it `has_heads`, the parameters that the logits do not depend on."""
+        return []
+
+    def hidden_matrices(self) -> list[Tensor]:
+        return [parameter for parameter in self.parameters() if parameter.ndim > 1]
 
 
 class PongOnly(Network):

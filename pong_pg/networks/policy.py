@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pong_pg.maths.distributions import Categorical, Distribution, Gaussian
 from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
-from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces, orthogonal
+from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces
 from pong_pg.networks.own import UserNetwork
 from pong_pg.networks.pong import BinaryCourseNetwork, CourseNetwork, PongNetwork, TinyPongNetwork
 from pong_pg.networks.standard import MlpNetwork, NatureNetwork, SmallCnn, TinyMlpNetwork
@@ -71,7 +71,7 @@ class Policy(nn.Module):
         self.critic_trunk = build_network(network, spaces) if critic == "separate" else None
         self.value_head = None
         if critic != "none":
-            self.value_head = orthogonal(nn.Linear(self.trunk.features, 1), gain=1.0)
+            self.value_head = self.trunk.make_value_head(is_shared=critic == "shared")
         # A twin is compiled code that stands in for a trunk and its heads. See fast/twins.py.
         self.twin: Any = None
         self.critic_twin: Any = None
@@ -97,11 +97,11 @@ class Policy(nn.Module):
         return [self.action_head, self.value_head]
 
     def value(self, inputs: Tensor) -> Tensor:
-        """Values (B,). Their gradient reaches `critic_parameters` only."""
+        """Values (B,). Only `critic_parameters` are to follow their gradient."""
         assert self.value_head is not None
         if self.critic_trunk is not None:
             (values,) = _outputs(self.critic_trunk, [self.value_head], self.critic_twin, inputs)
-        elif not torch.is_grad_enabled():
+        elif self.trunk.has_heads or not torch.is_grad_enabled():
             _, values = _outputs(self.trunk, self.heads(), self.twin, inputs)
         else:
             with torch.no_grad():
@@ -116,16 +116,17 @@ class Policy(nn.Module):
 
     def critic_parameters(self) -> list[nn.Parameter]:
         parts = (part for part in (self.critic_trunk, self.value_head) if part is not None)
-        return [p for part in parts for p in part.parameters() if p.requires_grad]
+        own = self.trunk.value_parameters() if self.critic == "shared" else []
+        return own + [p for part in parts for p in part.parameters() if p.requires_grad]
 
     def actor_parameters(self) -> list[nn.Parameter]:
-        critics = set(self.critic_parameters())
+        critics = {*self.critic_parameters(), *self.trunk.value_parameters()}
         return [p for p in self.parameters() if p.requires_grad and p not in critics]
 
     def hidden_matrices(self) -> list[Tensor]:
         """The weights that Muon moves: the trunks' matrices and kernels."""
         trunks = (trunk for trunk in (self.trunk, self.critic_trunk) if trunk is not None)
-        return [p for trunk in trunks for p in trunk.parameters() if p.ndim > 1]
+        return [matrix for trunk in trunks for matrix in trunk.hidden_matrices()]
 
     def blank_input(self) -> Tensor:
         """One encoded observation, for its shape and type."""
@@ -135,7 +136,7 @@ class Policy(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.action_head.parameters()).device
+        return next(self.parameters()).device
 
 
 def _outputs(

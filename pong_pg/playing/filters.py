@@ -17,6 +17,7 @@ from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import replacing
 from pong_pg.support.torchstate import one_thread, plain_torch
+from pong_pg.usercode.references import without_folder
 
 MOST_CHANNELS, MOST_LAYERS, COLUMNS = 32, 6, 16
 # The frame is the one of these steps on which the most is to be seen. Pong's ball is then in play.
@@ -63,8 +64,8 @@ def draw_filters(saved: SavedPolicy, start: SavedPolicy | None, path: Path, seed
 
 def _no_filters(saved: SavedPolicy) -> InputError:
     return InputError(
-        f"--filters draws the Conv2d layers of a network, and {Path(saved.policy.network).name} "
-        "has none. Train a policy with --network cnn."
+        f"--filters draws the Conv2d layers of a network, and "
+        f"{without_folder(saved.policy.network)} has none. Train a policy with --network cnn."
     )
 
 

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from pong_pg.games.choose import game_for
 from pong_pg.games.game import Game
 from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
+from pong_pg.networks.own import as_trained
 from pong_pg.networks.policy import NETWORKS, Actor, Forward, Policy, Stream
 from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
@@ -30,7 +31,12 @@ from pong_pg.support.errors import InputError, quoted
 from pong_pg.support.tensorfiles import damaged, load_tensors, require_torch_file, save_tensors
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.usercode.objects import reference_to
-from pong_pg.usercode.references import absolute_reference, is_reference
+from pong_pg.usercode.references import (
+    absolute_reference,
+    is_reference,
+    parse_reference,
+    without_folder,
+)
 
 POLICY_FORMAT = 1
 MAX_POLICY_BYTES = 512 * 2**20
@@ -147,7 +153,7 @@ def pack_policy(saved: SavedPolicy) -> dict[str, Any]:
         "screens_fingerprint": fingerprint,
         "spaces": asdict(policy.spaces),
         # A user's network is kept as FILE.py:CLASS without its folder, which may be private.
-        "network": PureWindowsPath(policy.network).name,
+        "network": without_folder(policy.network),
         "critic": policy.critic,
         "weights": deepcopy(dict(policy.state_dict())),
         "steps": saved.steps,
@@ -187,8 +193,8 @@ def load_policy(path: Path, network: str | None = None, screens: str | None = No
         raise damaged(path, "policy") from None
 
     try:
-        # The reference is made absolute so that `plain_copy` still finds it from another folder.
-        policy = _untrained(spaces, absolute_reference(network) if network else name, critic)
+        choice = as_trained(_with_details(network, name), spaces, weights) if network else name
+        policy = _untrained(spaces, choice, critic)
     except InputError:
         raise
     except Exception:  # One of our networks does not suit the spaces that the file gives.
@@ -201,7 +207,7 @@ def load_policy(path: Path, network: str | None = None, screens: str | None = No
             raise damaged(path, "policy") from None
         difference = str(error).strip().splitlines()[-1].strip()[:200]
         raise InputError(
-            f"the weights in {path} do not fit the network {network.rpartition(':')[2]}. "
+            f"the weights in {path} do not fit the network {parse_reference(network).name}. "
             f"Has it changed since training? torch says: {difference}"
         ) from None
     if context is not None and not _context_fits(context, policy):
@@ -209,6 +215,17 @@ def load_policy(path: Path, network: str | None = None, screens: str | None = No
     if _not_finite(policy) - on_purpose or (context is not None and not context.isfinite().all()):
         raise InputError(f"{path} holds weights that are not numbers. Train it again.")
     return SavedPolicy(policy, game, steps, greedy, context)
+
+
+def _with_details(named: str, saved: str) -> str:
+    """The class that the user named, with the arguments that it trained with unless they gave any.
+
+    Its path is made absolute, so that `plain_copy` still finds it from another folder.
+    """
+    theirs = parse_reference(absolute_reference(named))
+    if theirs.details or not is_reference(saved) or parse_reference(saved).name != theirs.name:
+        return str(theirs)
+    return str(theirs._replace(details=parse_reference(saved).details))
 
 
 def plain_copy(policy: Policy) -> Policy:
@@ -274,10 +291,11 @@ def _needs_its_code(path: Path, setting: str, name: str) -> InputError:
         f"{path} was trained with {what} of your own, {name[:80]!r}, and a policy file holds "
         f"no code. Name it with --{setting} {form}, or with {setting}= in Python."
     )
-    file, _, definition = name.rpartition(":")
-    copies = kept_copies(path, file)
-    if len(copies) == 1 and definition.isidentifier():
-        message += f" The run kept a copy: --{setting} {quoted(f'{copies[0]}:{definition}')}"
+    with contextlib.suppress(InputError):
+        saved = parse_reference(name)
+        copies = kept_copies(path, saved.file)
+        if len(copies) == 1:
+            message += f" The run kept a copy: --{setting} {quoted(f'{copies[0]}:{saved.name}')}"
     return InputError(message)
 
 

@@ -39,7 +39,13 @@ from pong_pg.training.config import Config, given_in_vain, refuse_large_batches,
 from pong_pg.training.resolving import unread, uses_fast_engine
 from pong_pg.training.saved import SAVED
 from pong_pg.usercode.copies import is_copy
-from pong_pg.usercode.references import is_reference, is_whole, parameters_of, source_of
+from pong_pg.usercode.references import (
+    is_reference,
+    is_whole,
+    parameters_of,
+    parse_reference,
+    source_of,
+)
 
 DEFAULT_SEEDS, DEFAULT_TRIALS = 5, 12
 # A study fills the cores with runs, and has no use for each run's own plot and video.
@@ -376,7 +382,7 @@ def _require_same_code(variant: Variant, shared: Settings, changes: Settings | N
     asked = _asked_of(variant, shared, changes)
     named_again = {name: asked[name] for name in code_references(variant.settings) if name in asked}
     now = variant.settings | named_again
-    files = [Path(text.rpartition(":")[0]) for text in code_references(now).values()]
+    files = [Path(parse_reference(text).file) for text in code_references(now).values()]
     # A study of the first release kept no copies, so it names the user's own files too.
     names_users_files = ":" in asked.get("env", "") or not all(is_copy(f.parent) for f in files)
     if names_users_files and all(file.is_file() for file in files):

@@ -10,7 +10,10 @@ import torch
 from torch import nn
 
 import pong_pg
+from pong_pg.playing.export import PolicyModule, export
+from pong_pg.playing.policy_file import SavedPolicy
 from tests.helpers import TINY, write
+from tests.networks.test_own_network import CLEANRL, SCREENS, policy_of
 from tests.playing.onnx_files import assert_same_in_onnx
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "steps": 64, "curve": False, "out": "run"}
@@ -96,3 +99,22 @@ def test_a_network_that_onnx_cannot_hold_is_refused_in_a_sentence(cli):
     assert (status, out, len(err.splitlines())) == (1, "", 1)
     assert "cannot write this network as ONNX" in err
     assert not Path("a.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        dict(body="self.z(x).sigmoid()", width=1, seen="x / 255"),
+        dict(more=CLEANRL.format("get_action_and_value", ", self.v(x)"), width=2),
+    ],
+    ids=["one probability", "methods"],
+)
+def test_a_whole_policy_exports(parts):
+    policy = policy_of(actions=2, **parts)
+    saved = SavedPolicy(policy, pong_pg.Config(actions="two", frame_stack=2).game)
+    export(saved, Path("a.onnx"))
+    inputs = dict(screens=SCREENS.numpy(), past_actions=np.zeros((len(SCREENS), 4), np.int64))
+    assert_same_in_onnx(PolicyModule(saved), "a.onnx", **inputs)
+    torch.testing.assert_close(
+        policy(SCREENS)[0].softmax(1), PolicyModule(saved)(SCREENS, torch.zeros(7, 4))[0]
+    )

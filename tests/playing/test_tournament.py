@@ -25,7 +25,7 @@ class Net(torch.nn.Linear):
     calls = 0
 
     def __init__(self, shape):
-        super().__init__(1, 1)
+        super().__init__(1, 8)
 
     def forward(self, x):
         self.calls += 1
