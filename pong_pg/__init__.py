@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from pong_pg.algorithms.ppo import PPO as PPO
     from pong_pg.classroom.checks.marking import check as check
     from pong_pg.cli.compare import compare as compare
+    from pong_pg.fast.accelerate import accelerate as accelerate
     from pong_pg.fast.envs import make_vec as make_vec
-    from pong_pg.fast.twins import accelerate as accelerate
     from pong_pg.networks.correlation import features as features
     from pong_pg.playing.agent import Agent as Agent, load as load
     from pong_pg.support.errors import InputError as InputError, RunError as RunError
@@ -33,7 +33,7 @@ _MODULE_OF = {
     "PPO": "algorithms.ppo",
     "Result": "training.run",
     "RunError": "support.errors",
-    "accelerate": "fast.twins",
+    "accelerate": "fast.accelerate",
     "check": "classroom.checks.marking",
     "compare": "cli.compare",
     "features": "networks.correlation",

@@ -73,8 +73,6 @@ class Algorithm(ABC):
         """Make what plays this algorithm's rollouts."""
         behaviour = Behaviour(self.policy)
         can_compile = CompiledCollector.can_play(envs, self.policy, behaviour)
-        if self.is_users and self.policy.trunk.keeps_observations:
-            can_compile = False  # a user's code may look at the screens, so they must be painted
         kind = CompiledCollector if can_compile else Collector
         return kind(envs, self.policy, behaviour, options, self.credit.discount, self.rng)
 

@@ -1,10 +1,8 @@
 """numba compilation with a disk cache that is safe to edit under and to install read-only."""
 
-import contextlib
 import hashlib
 import logging
 import os
-import pickle
 import re
 import signal
 import tempfile
@@ -15,14 +13,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.types.common import Buffer
-from numba.core.types.misc import unliteral
+from llvmlite import ir
 from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
-from pong_pg.support.errors import optional
 from pong_pg.support.heartbeat import beat
+from pong_pg.support.internals import NUMBA_OPTIONS, cache_in, ignore_literals
 from pong_pg.support.interrupts import stop_requests
 
 Array = np.ndarray
@@ -30,7 +26,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Widens a byte for signed arithmetic. In compiled code, `int` would keep it a byte.
 wide = cast(Callable[[Any], int], np.int64)
 log = logging.getLogger(__name__)
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _IMPORT = re.compile(r"^from (pong_pg[\w.]*) import ([\w, ]*\w|\()", re.MULTILINE)
 
 
@@ -61,45 +56,10 @@ def _cache_folder(module: Path) -> Path | None:
     return folder
 
 
-class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
-    """Machine code is run as it is read, so each file says what it is for, and has a checksum.
-
-    That catches a damaged file, and one that another process wrote under the same name.
-    """
-
-    def save(self, key: Any, data: Any) -> None:
-        content = self._dump(data)
-        super().save(key, (key, hashlib.sha256(content).digest(), content))
-
-    def load(self, key: Any) -> Any:
-        if (saved := super().load(key)) is None:
-            return None
-        its_key, checksum, content = saved
-        is_sound = its_key == key and checksum == hashlib.sha256(content).digest()
-        return pickle.loads(content) if is_sound else None
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file.__class__ = _CheckedFiles
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Without first loading numba's whole library, and SciPy: only compiling needs those."""
-        try:
-            loaded = self._load_overload(signature, context)
-        except Exception:  # a file that was cut short, as by a full disk, can fail in any way
-            loaded = None
-            with contextlib.suppress(OSError):
-                self.flush()
-        beat()
-        if loaded is None:
-            _explain_the_pause()
-        return loaded
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with optional("cache of compiled code"):
-            super().save_overload(signature, compiled)
+def _after_loading(was_cached: bool) -> None:
+    beat()
+    if not was_cached:
+        _explain_the_pause()
 
 
 @cache
@@ -125,12 +85,9 @@ def kernel(function: Function) -> Function:
 
     Compiled code allocates nothing, and so need not count references: pass it all its arrays.
     """
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **NUMBA_OPTIONS)(function)
     if folder := _cache_folder(Path(function.__code__.co_filename)):
-        settings = cast(Any, numba.config)
-        users_folder, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
-        compiled._cache = _Cache(function)
-        settings.CACHE_DIR = users_folder
+        cache_in(folder, compiled, _after_loading)
     compiled.compile = _with_signals_held(compiled.compile)
     return cast(Function, compiled)
 
@@ -141,7 +98,9 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     def define(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
             opened = (
-                context.make_array(kind)(context, builder, x) if isinstance(kind, Buffer) else x
+                context.make_array(kind)(context, builder, x)
+                if isinstance(kind, numba.types.Array)
+                else x
                 for kind, x in zip(signature.args, operands, strict=True)
             )
             return emit(builder, *opened)
@@ -154,9 +113,13 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
+def declare(builder: Any, name: str, kind: Any) -> Any:
+    """For an instruction: a function of LLVM's or of the system's, which it can then call."""
+    return builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+
+
 def helper(function: Function) -> Function:
     """Compile a function that kernels call: once, and not again for each constant it is given."""
-    compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda kinds, named: template([*map(unliteral, kinds)], named)
+    compiled = numba.njit(no_cpython_wrapper=True, **NUMBA_OPTIONS)(function)
+    ignore_literals(compiled)
     return cast(Function, compiled)

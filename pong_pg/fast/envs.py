@@ -2,7 +2,6 @@
 
 import logging
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from pong_pg.games.pong import Pong
 from pong_pg.games.rules import Rules
 from pong_pg.settings.declared import GAME_FIELDS, MAX_ENVS, EngineOptions
 from pong_pg.settings.values import canonical, fields_of, read_number, read_values
-from pong_pg.support.errors import InputError, first_line, unknown
+from pong_pg.support.errors import InputError, unknown
+from pong_pg.support.internals import numba_obstacle
 from pong_pg.support.workers import available_cores
 from pong_pg.usercode.objects import reference_to
 
@@ -91,16 +91,6 @@ def _no_such_rule(name: str) -> str:
             "Use gymnasium.make('pong_pg:FastPong-v5')."
         )
     return f"make_vec has no {name!r}. The rules that it takes are: {', '.join(GAME_FIELDS)}."
-
-
-@cache
-def numba_obstacle() -> str | None:
-    """Why compiled code cannot run here, or None if it can."""
-    try:
-        import_module("numba")
-    except (ImportError, OSError) as error:  # llvmlite reports a broken library as an OSError
-        return f"numba is missing or does not load ({first_line(error)})"
-    return None
 
 
 @cache

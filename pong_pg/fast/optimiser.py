@@ -9,12 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from torch import Tensor
 
 from pong_pg.fast.compiler import Array, helper, instruction, kernel
-from pong_pg.fast.simd import LANES, ROW_BLOCK, aligned, fma, load, multiply, splat, store
+from pong_pg.fast.simd import (
+    LONG_LANES as LANES,
+    aligned,
+    fma_long as fma,
+    load_long as load,
+    splat_long as splat,
+    store_long as store,
+)
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 
 # The constants of torch.optim.Muon, which raise small singular values quickly to about 1.
@@ -23,7 +30,10 @@ ITERATIONS, SMALLEST_NORM = 5, 1e-7
 # The weights of pixels that stay dark give roots of 0 and denormal means, and both are slow.
 TINY = 1e-24
 WEIGHTS_IN_A_PART = 2**15  # that a thread takes at a time
-CHUNK = 384  # rows of a tall matrix that a thread takes at a time
+CHUNK = 192  # rows of a tall matrix that a thread takes at a time
+ROW_BLOCK = 4  # a product's rows are rounded up to a multiple of this
+# Four rows of sums need the 32 wide registers of AVX-512; other processors have room for two.
+_FOUR_ROWS = bool(binding.get_host_cpu_features().get("avx512f"))
 
 
 class StepRule(NamedTuple):
@@ -82,7 +92,8 @@ class FlatSteps:
         for direction, scale in self._scaled:
             direction.mul_(scale)
         with torch.no_grad():
-            torch._foreach_add_(self.parameters, self._directions, alpha=-learning_rate)
+            for parameter, direction in zip(self.parameters, self._directions, strict=True):
+                parameter.add_(direction, alpha=-learning_rate)
 
 
 class _Factors(NamedTuple):
@@ -188,7 +199,7 @@ def _grams(job: Job, space: Array, chunks: Array, flat: Array) -> None:
             for x in range(width):
                 for y in range(top, min(top + 16, height)):
                     rows[np.uint64(y), x] = flat[np.uint64(start + y * down + x * across)]
-        multiply(gram, rows.T, rows, len(gram), height, False)
+        _multiply(gram, rows.T, rows, len(gram), height)
         part = next_part(job)
 
 
@@ -209,16 +220,16 @@ def _iterate(job: Job, space: Array, chunks: Array, squares: Array) -> None:
         scale = 1 / max(np.sqrt(squared_norm), SMALLEST_NORM)
         _mix(gram, scale * scale, gram, 0.0, 0.0)
         for iteration in range(ITERATIONS):  # an odd number, so `product` ends as the first square
-            multiply(factor, gram, gram, width, width, False)
+            _multiply(factor, gram, gram, width, width)
             _mix(factor, C, gram, B, A)
             if iteration == 0:
                 _mix(spare, 0.0, factor, scale, 0.0)
             else:
-                multiply(spare, product, factor, width, width, False)
+                _multiply(spare, product, factor, width, width)
             product, spare = spare, product
             if iteration < ITERATIONS - 1:
-                multiply(spare, gram, factor, width, width, False)
-                multiply(gram, factor, spare, width, width, False)
+                _multiply(spare, gram, factor, width, width)
+                _multiply(gram, factor, spare, width, width)
         part = next_part(job)
 
 
@@ -230,7 +241,7 @@ def _apply(job: Job, space: Array, chunks: Array, flat: Array) -> None:
         start, down, across, height, width = chunk[0], chunk[1], chunk[2], chunk[3], chunk[4]
         rows, result, gram = _room_of(space, chunk)
         product = space[chunk[7] : chunk[7] + gram.size].reshape(gram.shape)
-        multiply(result, rows, product, height, len(gram), False)
+        _multiply(result, rows, product, height, len(gram))
         for top in range(0, height, 16):
             for x in range(width):
                 for y in range(top, min(top + 16, height)):
@@ -246,3 +257,24 @@ def _mix(square: Array, keep: float, other: Array, share: float, diagonal: float
             kept = load(square, row, column) * splat(keep) if keep else splat(0)
             store(square, row, column, fma(load(other, row, column), splat(share), kept))
         square[row, row] += diagonal
+
+
+@helper
+def _multiply(out: Array, a: Array, b: Array, rows: int, depth: int) -> None:
+    """Set out[:rows] to a[:rows, :depth] @ b[:depth]. `a` may be a transposed view."""
+    for column in range(0, out.shape[1], LANES):
+        for row in range(0, rows, 4 if _FOUR_ROWS else 2):
+            first = second = third = fourth = splat(0)
+            top = np.uint64(row)  # an unsigned index needs no test for counting from the end
+            for k in range(np.uint64(depth)):
+                lanes = load(b, k, column)
+                first = fma(splat(a[top, k]), lanes, first)
+                second = fma(splat(a[top + np.uint64(1), k]), lanes, second)
+                if _FOUR_ROWS:
+                    third = fma(splat(a[top + np.uint64(2), k]), lanes, third)
+                    fourth = fma(splat(a[top + np.uint64(3), k]), lanes, fourth)
+            store(out, row, column, first)
+            store(out, row + 1, column, second)
+            if _FOUR_ROWS:
+                store(out, row + 2, column, third)
+                store(out, row + 3, column, fourth)

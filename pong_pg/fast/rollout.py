@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from pong_pg.fast.compiler import Array, helper, kernel, wide
-from pong_pg.fast.correlation import layers
-from pong_pg.fast.correlation.layers import BLOCK, Lookup, Weights
-from pong_pg.fast.correlation.network import CorrelationTwin
 from pong_pg.fast.engine import console, display
 from pong_pg.fast.engine.consoles import FastConsoles
+from pong_pg.fast.kernels import passes
+from pong_pg.fast.kernels.tables import Inputs, Plan
+from pong_pg.fast.plan import NotPlannedError
+from pong_pg.fast.plan.run import Run, Slabs, block_of
 from pong_pg.fast.threads import Job, first_part, next_part
 from pong_pg.games.consoles import NOOP
 from pong_pg.games.envs import AtariEnvs, RandomDraws
@@ -22,6 +23,7 @@ from pong_pg.games.screens import SPAN_FIELDS
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS
 from pong_pg.networks.policy import Policy
 from pong_pg.support.heartbeat import beat
+from pong_pg.support.internals import hook_tables
 
 
 class Record(NamedTuple):
@@ -29,7 +31,7 @@ class Record(NamedTuple):
 
     inputs: Array
     outputs: Array
-    """(logits and then any value, T, n)"""
+    """(T, numbers): each step's logits (n, actions), and then any values."""
     actions: Array
     rewards: Array
     terminated: Array
@@ -51,73 +53,95 @@ class _Games(NamedTuple):
     most_frames: int
     uniforms: Array
     """(T, n, actions): the random numbers with which actions are sampled."""
-    in_a_part: int
 
 
 def play_rollout(
     envs: AtariEnvs, policy: Policy, inputs: Array, draws: RandomDraws, uniforms: Array
 ) -> Record:
     """Plays the games of `envs`, but leaves their screens behind, and moves `inputs` on instead."""
-    consoles, shape, twin, pool = envs.consoles, uniforms.shape[:2], policy.twin, policy.twin.pool
+    consoles, pool, (steps, count, actions) = envs.consoles, policy.twin.pool, uniforms.shape
     assert isinstance(consoles, FastConsoles)
-    actions = policy.spaces.actions
-    outputs = actions + len(policy.heads()) - 1
     record = Record(
-        inputs=np.empty((*shape, inputs.shape[1]), np.int8),
-        outputs=np.empty((outputs, *shape), np.float32),
-        actions=np.empty(shape, np.int64),
-        rewards=np.empty(shape, np.float64),
-        terminated=np.empty(shape, bool),
-        truncated=np.empty(shape, bool),
-        final_inputs=np.empty((*shape, inputs.shape[1]), np.int8),
+        inputs=np.empty((steps, *inputs.shape), np.int8),
+        outputs=np.empty((steps, count * (actions + len(policy.heads()) - 1)), np.float32),
+        actions=np.empty((steps, count), np.int64),
+        rewards=np.empty((steps, count), np.float64),
+        terminated=np.empty((steps, count), bool),
+        truncated=np.empty((steps, count), bool),
+        final_inputs=np.empty((steps, *inputs.shape), np.int8),
     )
-    in_a_part = min(BLOCK, -(-envs.num_envs // (8 * pool.size)) * 4)
-    parts = -(-envs.num_envs // in_a_part)
     state = consoles.states, consoles.resistances, envs.executed, envs.frames
-    rules = consoles.start, envs.ale_actions, MAX_GAME_FRAMES
-    games = _Games(inputs, *state, *rules, uniforms, in_a_part)
-    if isinstance(twin, CorrelationTwin) and twin.follows(policy.trunk, policy.heads()):
-        weights = twin.pack(twin.parameters)
-        pool.run(_play, parts, twin.lookup, weights, twin.scratch, games, draws, record)
-        return record
-    for t in range(len(uniforms)):
+    games = _Games(inputs, *state, consoles.start, envs.ale_actions, MAX_GAME_FRAMES, uniforms)
+    size = -(-count // (2 * pool.size))
+    if started := _start_whole_plan(policy, torch.from_numpy(inputs)):
+        run, listed = started
+        size = min(size, run.layout.block_size)
+        played = np.zeros(-(-count // size), np.int64)
+        while True:
+            seats = min(pool.size, len(played))
+            slabs = run.new_slabs(count, size, run.layout.numbers_a_sample * size, seats)
+            network = run.plan, run.weights, listed, slabs, run.new_scratch(slabs)
+            pool.run(_play, len(played), *network, games, draws, record, played)
+            if played.min() == steps:
+                return record
+            run.make_room()
+    for t in range(steps):
         with torch.no_grad():
-            logits, values = policy(torch.from_numpy(inputs))
-        record.outputs[:actions, t] = logits.numpy().T
-        if values is not None:
-            record.outputs[actions, t] = values.numpy()
-        pool.run(_play_one_step, parts, games, draws, record, t)
+            outputs = [x.flatten() for x in policy(torch.from_numpy(inputs)) if x is not None]
+        record.outputs[t] = torch.cat(outputs).numpy()
+        pool.run(_play_one_step, -(-count // size), size, games, draws, record, t)
         beat()
     return record
+
+
+@torch.no_grad()
+def _start_whole_plan(policy: Policy, inputs: torch.Tensor) -> tuple[Run, Inputs] | None:
+    """None if some of the network is left to torch."""
+    try:
+        program = policy.twin.program_of(policy, inputs)
+        if not program.is_whole or any(hook_tables(policy)):
+            return None
+        started: tuple[Run, Inputs] = program.start(program.prepare([inputs]), policy.twin.pool)
+    except NotPlannedError:
+        return None
+    return started
 
 
 @kernel
 def _play(
     job: Job,
-    lookup: Lookup,
-    weights: Weights,
+    plan: Plan,
+    weights: Array,
+    listed: Inputs,
+    slabs: Slabs,
     scratch: Array,
     games: _Games,
     draws: RandomDraws,
     record: Record,
+    played: Array,
 ) -> None:
-    """With the correlation network inside, a thread takes a few games from first step to last."""
+    """A thread takes a block of games from first step to last, unless its slab is too small."""
     part, own = first_part(job), scratch[job.seat]
+    own[0].fill(-1)
     while part >= 0:
-        start, end = part * games.in_a_part, min((part + 1) * games.in_a_part, len(games.inputs))
-        block = layers.Block(games.inputs[start:end], layers.passing_memory(own), 0, own)
-        for t in range(len(games.uniforms)):
-            layers.forward(lookup, weights, block, record.outputs[:, t, start:end])
-            _act(games, start, end, draws, record, t)
+        (block,) = block_of(slabs, part, job.seat)
+        for t in range(played[part], len(games.uniforms)):
+            if not passes.forward(plan, weights, listed, block, own):
+                break
+            outputs = record.outputs[t]
+            passes.move_outputs(plan, block, block.floats, weights, outputs, slabs.samples, False)
+            _act(games, block.first, block.first + block.samples, draws, record, t)
+            played[part] = t + 1
         part = next_part(job)
 
 
 @kernel
-def _play_one_step(job: Job, games: _Games, draws: RandomDraws, record: Record, t: int) -> None:
+def _play_one_step(
+    job: Job, size: int, games: _Games, draws: RandomDraws, record: Record, t: int
+) -> None:
     part = first_part(job)
     while part >= 0:
-        start, end = part * games.in_a_part, min((part + 1) * games.in_a_part, len(games.inputs))
-        _act(games, start, end, draws, record, t)
+        _act(games, part * size, min((part + 1) * size, len(games.inputs)), draws, record, t)
         part = next_part(job)
 
 
@@ -126,7 +150,8 @@ def _act(games: _Games, start: int, end: int, draws: RandomDraws, record: Record
     """Sample an action from the recorded logits of each of these games, and play it."""
     for game in range(start, end):
         _copy(games.inputs[game], record.inputs[t, game])
-        record.actions[t, game] = _sample(record.outputs[:, t, game], games.uniforms[t, game])
+        logits = record.outputs[t, game * games.uniforms.shape[2] :]
+        record.actions[t, game] = _sample(logits, games.uniforms[t, game])
     for game in range(start, end):
         _step(games, game, draws, record, t)
 

@@ -18,9 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 
-from pong_pg.fast.compiler import helper, instruction
+from pong_pg.fast.compiler import declare, helper, instruction
 
 DONE, NUMBER, TAKEN = range(3)  # places in a job's counts. From TAKEN on, each part has one
 SPINS = 10_000  # some milliseconds, on a core that nobody else wants
@@ -87,7 +86,7 @@ def _read_afresh(builder: Any, counts: Any, which: Any) -> Any:
 def _give_way(builder: Any) -> None:
     """Let any other thread that is waiting for this core have it."""
     kind = ir.FunctionType(ir.IntType(32), [])
-    builder.call(cgutils.get_or_insert_function(builder.module, kind, "pong_pg_yield"), [])
+    builder.call(declare(builder, "pong_pg_yield", kind), [])
 
 
 @helper

@@ -66,16 +66,3 @@ def line_search(
         if kl <= max_kl and improvement > ACCEPTABLE_SHARE * fraction * expected:
             return fraction
     return 0.0
-
-
-def differentiable_gradients(
-    outputs: Sequence[Tensor], upstream: Sequence[Tensor], parameters: Sequence[Tensor | None]
-) -> list[Tensor | None]:
-    """Each parameter's gradient, in a form that can be differentiated. A frozen one has none."""
-    trained = [p for p in parameters if p is not None and p.requires_grad]
-    live = [pair for pair in zip(outputs, upstream, strict=True) if pair[0].requires_grad]
-    results, slopes = zip(*live, strict=True)
-    found = iter(
-        torch.autograd.grad(results, trained, slopes, create_graph=True, allow_unused=True)
-    )
-    return [next(found) if p is not None and p.requires_grad else None for p in parameters]

@@ -1,4 +1,4 @@
-"""The default network for Pong: convolution and correlation of the screen's colour planes.
+"""A network that was designed for Pong: convolution and correlation of the screen's colour planes.
 
 What a player needs to see is displacement: from the ball to a paddle, and from each thing to where
 it just was. Correlating one plane with another, as FlowNet does (arXiv 1504.06852), gives exactly
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -32,6 +33,7 @@ from pong_pg.networks.network import (
     Spaces,
     encode_spans,
     one_hot,
+    one_operation,
     orthogonal,
     profiles_from_spans,
 )
@@ -88,54 +90,58 @@ def correlate(a: Tensor, b: Tensor) -> Tensor:
     return (b[:, None] @ pad(a, (n - 1, n - 1)).unfold(-1, 2 * n - 1, 1))[:, 0]
 
 
-def bumps_of(reading: Reading) -> Tensor:
+@cache
+def bumps_of(reading: Reading) -> np.ndarray:
     """(80 places or 159 displacements, bumps): a convolution kernel as wide as its input."""
     length = USUAL_LENGTHS[reading.profile]
     if reading.against is None:
-        along, usual = torch.linspace(0, 1, PONG_SIZE), torch.ones(length)
+        along, usual = np.linspace(0, 1, PONG_SIZE), np.ones(length)
     else:
-        other = USUAL_LENGTHS[reading.against]
-        shifts = torch.arange(1.0 - PONG_SIZE, PONG_SIZE).clamp(-reading.reach, reading.reach)
-        along = (1 + (shifts / FINE).asinh() / math.asinh(reading.reach / FINE)) / 2
-        usual = torch.from_numpy(np.convolve(np.ones(length), np.ones(other))).float()
-    distance = along[:, None] * (reading.bumps - 1) - torch.arange(reading.bumps)
-    bumps = (1 - distance.abs()).clamp(min=0)
+        shifts = np.arange(1 - PONG_SIZE, PONG_SIZE).clip(-reading.reach, reading.reach)
+        along = (1 + np.arcsinh(shifts / FINE) / math.asinh(reading.reach / FINE)) / 2
+        usual = np.convolve(np.ones(length), np.ones(USUAL_LENGTHS[reading.against]))
+    distance = along[:, None] * (reading.bumps - 1) - np.arange(reading.bumps)
+    bumps = (1 - abs(distance)).clip(min=0)
     # Each feature peaks at 1, for things of their usual size.
-    return bumps / (bumps.unfold(0, len(usual), 1) @ usual).amax(0)
+    peaks = (sliding_window_view(bumps, len(usual), axis=0) @ usual).max(0)
+    return np.asarray(bumps / peaks, np.float32)
 
 
-class Features(nn.Module):
+def read(profiles: Tensor) -> Tensor:
+    """(B, frames, 4, 80), oldest first, to the features of all the readings."""
+    seen = []
+    for reading in readings(frames=profiles.shape[1]):
+        signal = profiles[:, -1, reading.profile]
+        if reading.against is not None:
+            signal = correlate(signal, profiles[:, -1 - reading.age, reading.against])
+        seen.append(signal @ signal.new_tensor(bumps_of(reading)))
+    return torch.cat(seen, 1)
+
+
+@one_operation
+def readings_of(spans: Tensor) -> Tensor:
+    return read(profiles_from_spans(spans).float())
+
+
+def with_actions(seen: Tensor, past_actions: Tensor, actions: int) -> Tensor:
     """What the network sees, before anything is learned: its readings, and the recent actions."""
-
-    def __init__(self, readings: list[Reading], actions: int) -> None:
-        super().__init__()
-        self.readings, self.actions = readings, actions
-        self.size = sum(reading.bumps for reading in readings) + RECENT_ACTIONS * actions
-        for number, reading in enumerate(readings):
-            self.register_buffer(f"bumps_{number}", bumps_of(reading), persistent=False)
-
-    def forward(self, profiles: Tensor, past_actions: Tensor) -> Tensor:
-        """(B, frames, 4, 80) and (B, 4), both oldest first, to (B, size)."""
-        seen = []
-        for (profile, _, against, age, _), bumps in zip(self.readings, self.buffers(), strict=True):
-            signal = profiles[:, -1, profile]
-            if against is not None:
-                signal = correlate(signal, profiles[:, -1 - age, against])
-            seen.append(signal @ bumps)
-        return torch.cat([*seen, one_hot(past_actions, self.actions).flatten(1)], 1)
+    return torch.cat([seen, one_hot(past_actions, actions).flatten(1)], 1)
 
 
 class CorrelationNetwork(PongOnly):
     """The fixed features, and then two dense layers."""
 
     features = 96
+    has_twin = True
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         width = self.features
-        self.fixed = Features(readings(frames=spaces.observation_shape[0]), spaces.actions)
+        self.actions = spaces.actions
+        size = sum(reading.bumps for reading in readings(frames=spaces.observation_shape[0]))
+        size += RECENT_ACTIONS * spaces.actions
         # Each feature has a row here, so that the few that are not 0 can be read quickly.
-        first = nn.init.orthogonal_(torch.empty(self.fixed.size, width), FIRST_SIZE)
+        first = nn.init.orthogonal_(torch.empty(size, width), FIRST_SIZE)
         self.first, self.first_bias = nn.Parameter(first), nn.Parameter(torch.zeros(width))
         self.first_norm = nn.LayerNorm(width)
         self.second = orthogonal(nn.Linear(width, width), FIRST_SIZE)
@@ -143,7 +149,9 @@ class CorrelationNetwork(PongOnly):
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         """Screens (B, frames, 80, 80) and actions (B, 4), both oldest first, to (B, width)."""
-        return self.layers(self.fixed(profiles_of(observations), past_actions))
+        return self.layers(
+            with_actions(read(profiles_of(observations)), past_actions, self.actions)
+        )
 
     def layers(self, features: Tensor) -> Tensor:
         hidden = self.first_norm(features @ self.first + self.first_bias).relu()
@@ -154,8 +162,8 @@ class CorrelationNetwork(PongOnly):
         return encode_spans(observations, recent_actions)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        spans, past_actions = inputs.tensor_split([-RECENT_ACTIONS], dim=1)
-        return self.layers(self.fixed(profiles_from_spans(spans).float(), past_actions))
+        spans, past_actions = inputs[:, :-RECENT_ACTIONS], inputs[:, -RECENT_ACTIONS:]
+        return self.layers(with_actions(readings_of(spans), past_actions, self.actions))
 
 
 class WideCorrelationNetwork(CorrelationNetwork):
@@ -163,15 +171,10 @@ class WideCorrelationNetwork(CorrelationNetwork):
 
 
 def features(screens: np.ndarray, past_actions: np.ndarray, actions: int = 3) -> Tensor:
-    """The default network's fixed features (B, size), for layers of your own.
+    """The correlation network's fixed features (B, size), for layers of your own.
 
     `screens` are Pong's from `make_vec`, which offers this many `actions`. `past_actions` (B, 4)
     are oldest first, with -1 for none.
     """
-    profiles = profiles_from_spans(torch.from_numpy(spans_of(np.asarray(screens)))).float()
-    return _features(profiles.shape[1], actions)(profiles, torch.as_tensor(past_actions))
-
-
-@cache
-def _features(frames: int, actions: int) -> Features:
-    return Features(readings(frames), actions)
+    seen = readings_of(torch.from_numpy(spans_of(np.asarray(screens))))
+    return with_actions(seen, torch.as_tensor(past_actions), actions)

@@ -1,21 +1,22 @@
 """What a policy needs to know about its environment, and what it asks of a network."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
 from pong_pg.games import screens as pong
 
 # A press moves Pong's paddle for about 13 frames, so recent actions are part of the state.
 RECENT_ACTIONS = 4
 NO_ACTION = -1
-SCREENS_AT_ONCE = 512  # when spans are painted, since screens of floats take much memory
+Function = TypeVar("Function", bound=Callable[..., Tensor])
 Weighted = TypeVar("Weighted", nn.Linear, nn.Conv2d)
 
 
@@ -93,6 +94,8 @@ class Network(nn.Module):
     searchable: ClassVar[bool] = True
     """Whether it has few enough weights for episodic PPO to search them."""
     prefers_gpu = False
+    has_twin = False
+    """Whether compiled code may be able to stand in for it. See fast/twins.py."""
 
     @classmethod
     def conflicts(cls, config: Any) -> Iterator[str]:
@@ -141,7 +144,7 @@ class PongOnly(Network):
 class ScreenNetwork(Network):
     """A network that is defined on whole screens, by `from_observations` alone.
 
-    The compiled twin in fast/sparse follows any of these. Its inputs come in one of three forms:
+    Its inputs come in one of three forms:
     the screens themselves; each sample's screens in a row, followed by its recent actions; or
     Pong's spans (see games/screens.py), followed by the recent actions.
     """
@@ -162,6 +165,7 @@ class ScreenNetwork(Network):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
+        self.has_twin = spaces.pixels
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
         if not self.uses_past_actions:
@@ -180,8 +184,6 @@ class ScreenNetwork(Network):
         return screens, inputs[:, -RECENT_ACTIONS:].long() + NO_ACTION
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if len(inputs) > SCREENS_AT_ONCE and holds_spans(inputs):
-            return torch.cat([self.forward(part) for part in inputs.split(SCREENS_AT_ONCE)])
         return self.from_observations(*self.decode(inputs))
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
@@ -204,6 +206,13 @@ def encode_spans(screens: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
     return np.concatenate([pong.spans_of(screens), recent_actions], axis=1, dtype=np.int8)
 
 
+def one_operation(function: Function) -> Function:
+    """Has the compiler see a function of tensors as a single call, which it knows by name."""
+    wrapped: Any = wrap_torch_function(lambda tensor, *_: (tensor,))(function)
+    wrapped.is_one_operation = True
+    return cast(Function, wrapped)
+
+
 def holds_spans(inputs: Tensor) -> bool:
     return inputs.dtype == torch.int8 and inputs.ndim == 2
 
@@ -215,6 +224,7 @@ def profiles_from_spans(spans: Tensor) -> Tensor:
     return (along >= starts) & (along < starts + lengths)
 
 
+@one_operation
 def screens_from_spans(spans: Tensor) -> Tensor:
     """(B, frames * SPAN_FIELDS) to Pong's screens (B, frames, 80, 80)."""
     ball_x, ball_y, agent_y, opponent_y = profiles_from_spans(spans).byte().unbind(2)
@@ -232,6 +242,7 @@ def orthogonal(layer: Weighted, gain: float = math.sqrt(2)) -> Weighted:
     return layer
 
 
+@one_operation
 def one_hot(actions: Tensor, count: int) -> Tensor:
     """(...) to (..., count), with all zeros for NO_ACTION."""
     return (actions[..., None] == torch.arange(count, device=actions.device)).float()

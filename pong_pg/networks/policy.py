@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pong_pg.maths.distributions import Categorical, Distribution, Gaussian
 from pong_pg.networks.correlation import CorrelationNetwork, WideCorrelationNetwork
-from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces
+from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, Network, Spaces, holds_spans
 from pong_pg.networks.own import UserNetwork
 from pong_pg.networks.pong import BinaryCourseNetwork, CourseNetwork, PongNetwork, TinyPongNetwork
 from pong_pg.networks.standard import MlpNetwork, NatureNetwork, SmallCnn, TinyMlpNetwork
@@ -21,6 +21,8 @@ Forward = Callable[[Tensor], tuple[Tensor, Tensor | None]]
 """A function from a batch of inputs to logits and perhaps values. A Policy is one."""
 Stream = np.random.Generator | None
 """The random numbers that actions are sampled with. None always takes the likeliest action."""
+
+SCREENS_AT_ONCE = 512  # when spans are painted, since screens of floats take much memory
 
 # Each of these also needs a family, in recipes.py.
 NETWORKS: dict[str, type[Network]] = {
@@ -74,7 +76,6 @@ class Policy(nn.Module):
             self.value_head = self.trunk.make_value_head(is_shared=critic == "shared")
         # A twin is compiled code that stands in for a trunk and its heads. See fast/twins.py.
         self.twin: Any = None
-        self.critic_twin: Any = None
         self.pool: Any = None  # the threads of a run's compiled code, unless it has none
         # It stays in eval mode, or dropout and batch statistics would make the policy that learns
         # differ from the one that acts.
@@ -100,12 +101,12 @@ class Policy(nn.Module):
         """Values (B,). Only `critic_parameters` are to follow their gradient."""
         assert self.value_head is not None
         if self.critic_trunk is not None:
-            (values,) = _outputs(self.critic_trunk, [self.value_head], self.critic_twin, inputs)
+            (values,) = _outputs(self.critic_trunk, [self.value_head], self.twin, inputs)
         elif self.trunk.has_heads or not torch.is_grad_enabled():
             _, values = _outputs(self.trunk, self.heads(), self.twin, inputs)
         else:
             with torch.no_grad():
-                (features,) = _outputs(self.trunk, [nn.Identity()], self.twin, inputs)
+                (features,) = _outputs(self.trunk, [], self.twin, inputs)
             values = self.value_head(features)
         return values.squeeze(-1)
 
@@ -139,15 +140,22 @@ class Policy(nn.Module):
         return next(self.parameters()).device
 
 
+def outputs_of(trunk: Network, heads: Sequence[nn.Module], inputs: Tensor) -> list[Tensor]:
+    """Each head's output. With no heads, it is the trunk's features."""
+    features = trunk(inputs)
+    return [head(features) for head in heads] or [features]
+
+
 def _outputs(
     trunk: Network, heads: Sequence[nn.Module], twin: Any, inputs: Tensor, first_order: bool = False
 ) -> Sequence[Tensor]:
-    """Each head's output: from the twin, if there is one and it can follow this call."""
-    outputs = twin(trunk, heads, inputs, first_order) if twin else None
-    if outputs is None:
-        features = trunk(inputs)
-        outputs = [head(features) for head in heads]
-    return outputs
+    """`outputs_of`: from the twin, if there is one and it can follow this call."""
+    if twin and (outputs := twin.outputs(trunk, heads, inputs, first_order)):
+        return list(outputs)
+    if len(inputs) <= SCREENS_AT_ONCE or not holds_spans(inputs):
+        return outputs_of(trunk, heads, inputs)
+    parts = (_outputs(trunk, heads, twin, x, first_order) for x in inputs.split(SCREENS_AT_ONCE))
+    return [torch.cat(output) for output in zip(*parts, strict=True)]
 
 
 class Behaviour(NamedTuple):

@@ -190,10 +190,11 @@ class CompiledCollector(Collector):
         draws = self.envs.draw_ahead(steps)
         uniforms = self.rng.random((steps, self.envs.num_envs, self.policy.spaces.actions))
         record = play_rollout(self.envs, self.policy, self._inputs, draws, uniforms)
+        logits, values = np.split(record.outputs, [uniforms[0].size], axis=1)
         return Played(
             inputs=record.inputs,
-            logits=record.outputs[: self.policy.spaces.actions].transpose(1, 2, 0),
-            values=record.outputs[-1] if self.policy.critic == "shared" else None,
+            logits=logits.reshape(uniforms.shape),
+            values=values if self.policy.critic == "shared" else None,
             actions=record.actions,
             rewards=record.rewards,
             terminated=record.terminated,

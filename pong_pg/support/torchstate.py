@@ -1,12 +1,10 @@
-"""Torch's global settings and modes: changing them for a `with` block, and noticing them."""
+"""Changes torch's global settings for a `with` block."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from functools import partial, wraps
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import torch
-from torch import Tensor
 
 
 @contextlib.contextmanager
@@ -39,50 +37,3 @@ def plain_torch() -> Iterator[None]:
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
         yield
-
-
-def is_transformed() -> bool:
-    """Whether torch is tracing, exporting, vectorising or casting the code that now runs.
-
-    Compiled twins are opaque to all of those, so they stand aside.
-    """
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._get_tracing_state()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch.is_autocast_enabled("cpu")
-    )
-
-
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Whether anyone has asked to be called when this module, or a part of it, runs."""
-    if module._forward_hooks or module._forward_pre_hooks:
-        return True
-    if module._backward_hooks or module._backward_pre_hooks:
-        return True
-    return any(part is not None and has_hooks(part) for part in module._modules.values())
-
-
-def one_gradient_at_a_time(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """For the `backward` of compiled code, which cannot read a batch of gradients.
-
-    Torch sends such a batch for `is_grads_batched=True`, and so for a vectorised Jacobian.
-    """
-
-    @wraps(backward)
-    def in_turn(ctx: Any, *upstream: Tensor) -> Any:
-        batched = [x for x in upstream if torch._C._functorch.is_legacy_batchedtensor(x)]
-        if not batched:
-            return backward(ctx, *upstream)
-        torch._C._vmapmode_increment_nesting()
-        level = torch._C._vmapmode_decrement_nesting()
-        count = len(torch._remove_batch_dim(batched[0], level, 0, 0))
-        stacks = [torch._remove_batch_dim(x, level, count, 0) for x in upstream]
-        results = [backward(ctx, *(stack[i] for stack in stacks)) for i in range(count)]
-        return tuple(
-            None if each[0] is None else torch._add_batch_dim(torch.stack(each), 0, level)
-            for each in zip(*results, strict=True)
-        )
-
-    return in_turn

@@ -9,7 +9,6 @@ from pong_pg import recipes
 from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.choose import built_in_parent, declared_algorithm, own_methods, own_words
 from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
-from pong_pg.fast.envs import numba_obstacle
 from pong_pg.games.choose import game_class
 from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS
 from pong_pg.networks.policy import network_class
@@ -19,6 +18,7 @@ from pong_pg.settings.declared import DECLARED_DEFAULTS, FIELDS, CreditOptions, 
 from pong_pg.settings.readers import OWN_ALGORITHM, Reader, Run
 from pong_pg.settings.values import Settings, fields_of, take
 from pong_pg.support.errors import InputError, unknown
+from pong_pg.support.internals import numba_obstacle
 from pong_pg.training.code import code_references, read_settings
 from pong_pg.training.init import inherited
 from pong_pg.usercode.loading import read_options

@@ -16,7 +16,6 @@ from pong_pg.games import envs as atari
 from pong_pg.games.screens import LONGEST
 from pong_pg.maths.distributions import Categorical
 from pong_pg.maths.trust_region import fisher_product, flat_gradient
-from pong_pg.networks.correlation import CorrelationNetwork
 from pong_pg.networks.network import Spaces, encode_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
@@ -94,8 +93,8 @@ def test_every_network_on_screens_has_a_twin_that_equals_it(network):
     screens, past = boxes(40, 2, 2)
     features = fast.trunk.from_observations(torch.from_numpy(screens), torch.from_numpy(past))
     for inputs in (encode_spans(screens, past), plain.trunk.encode(screens, past)):
-        outputs = torch.column_stack(fast(torch.from_numpy(inputs)))
-        assert fast.twin.has_gained
+        outputs = fast.twin.outputs(fast.trunk, fast.heads(), torch.from_numpy(inputs), False)
+        outputs = torch.cat(outputs, 1)
         expected = torch.cat([head(features) for head in fast.heads()], 1)
         assert_same(outputs, expected, list(fast.parameters()))
         features = fast.trunk(torch.from_numpy(inputs))
@@ -120,7 +119,7 @@ def test_a_copy_of_a_policy_has_weights_of_its_own(network, copied):
     inputs = torch.from_numpy(encode_spans(*boxes(40, 3, 3)))
     other, before = copied(policy), policy(inputs)[0]
     torch.nn.init.zeros_(policy.action_head.weight)
-    assert other.twin(other.trunk, other.heads(), inputs) is not None
+    assert other.twin.outputs(other.trunk, other.heads(), inputs, False)
     assert torch.equal(other(inputs)[0], before)
     assert not torch.equal(policy(inputs)[0], before)
 
@@ -135,11 +134,11 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_the_module_runs_where_the_twin_cannot_follow(change):
+def test_the_twin_follows_a_change_to_its_policy_or_steps_aside(change):
     _, policy = pair()
     inputs = torch.from_numpy(encode_spans(*boxes(40, 3, 3)))
-    CHANGES[change](policy, inputs)
-    assert torch.equal(policy(inputs)[0], policy.action_head(policy.trunk(inputs)))
+    policy(inputs), CHANGES[change](policy, inputs)
+    torch.testing.assert_close(policy(inputs)[0], policy.action_head(policy.trunk(inputs)))
 
 
 def test_wild_spans_are_safe_in_the_twin_of_a_cnn():
@@ -147,14 +146,11 @@ def test_wild_spans_are_safe_in_the_twin_of_a_cnn():
     assert policy(torch.randint(-128, 128, (300, 28), dtype=torch.int8))[0].isfinite().all()
 
 
-def test_an_edited_network_trains_without_its_twin(monkeypatch, caplog):
-    def layers(self, features):
-        return self.second(features @ self.first).tanh()
-
-    monkeypatch.setattr(CorrelationNetwork, "layers", layers)
-    result = pong_pg.train(TINY | {"curve": False})
-    assert result.summary["compiled"] is False
-    assert "because its outputs differ" in caplog.text
+def test_an_algorithm_of_ones_own_plays_whole_rollouts_in_compiled_code(monkeypatch):
+    monkeypatch.setattr(rollout, "_play_one_step", None)
+    with open_trainer(Config(algo=f"{ROOT}/examples/algorithm.py:AWR", network=EXAMPLE)) as trainer:
+        assert isinstance(trainer.collector, CompiledCollector)
+        assert trainer.collector.collect().actions.unique().numel() > 1
 
 
 def test_a_rollout_that_is_kept_stays_as_it_was():

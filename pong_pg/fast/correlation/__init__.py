@@ -1,1 +1,0 @@
-"""The compiled twin of the correlation network, and of its rollouts."""
