@@ -121,6 +121,8 @@ def _compile(
         reads = Reads(function, *args, *kwargs.values())
     except NotPlannedError as error:
         return None, str(error)
+    if reads.has_hooks:
+        return reads, "one of its layers has a hook"
     program: Program | str
     try:
         program = Program(record(function, (args, kwargs), samples))

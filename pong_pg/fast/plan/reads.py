@@ -45,6 +45,7 @@ class Reads:
     """What the `roots`, a function and its arguments, could read. Raises if it could do more."""
 
     def __init__(self, *roots: Any) -> None:
+        self.has_hooks = False
         self._items: list[tuple[Any, Any, Any]] = []
         self._attributes: list[tuple[Any, str, Any]] = []
         self._sizes: list[tuple[Any, int]] = []
@@ -145,9 +146,8 @@ class Reads:
         self._sizes.append((own, len(own)))
         tried = set()
         for table in hook_tables(thing):
-            if table:
-                raise NotPlannedError("one of its layers has a hook")
-            self._sizes.append((table, 0))
+            self.has_hooks |= bool(table)
+            self._sizes.append((table, len(table)))
         for table in member_tables(thing):
             self._visit_all(table)
         # Torch's own dicts have been seen to, and are not containers that its user might change.
