@@ -1,42 +1,64 @@
-"""Runs the atlas's studies, and prints the tables of docs/atlas.md.
+"""Prints the tables of docs/atlas.md, from the scores in docs/atlas-scores.csv.
 
-    python -m benchmarks.atlas [--keep studies] [--save]
+    python -m benchmarks.atlas [--train studies] [--save]
 
-With --keep, it resumes the studies in that folder. With --save, it also stores every run's score
-and the plot in docs.
+With --train, it first runs the atlas's studies in that folder, or resumes them, and uses their
+scores. With --save, it stores the scores and the plot in docs.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks.common import ROOT, header, measure, row, workspace
-from pong_pg.games.pong import Pong
-from pong_pg.studies.comparisons import Comparison, closeness_of
+from benchmarks.common import ROOT, header, measure, row
+from pong_pg import Config
+from pong_pg.studies.comparisons import Comparison, compare_across_tasks, compare_within_games
+from pong_pg.studies.results import RunResult, split_into_tasks
+from pong_pg.studies.scores import ScoreSheet
+from pong_pg.training.folder import RunFolder
 
+SCORES = ROOT / "docs" / "atlas-scores.csv"
 STUDIES = ("atlas-rates", "atlas", "atlas-logprob", "atlas-cnn-rates", "atlas-cnn")
 GOOD_WITHIN = 3  # A rate is good if it scores within this many points of the clip's best.
 PLOTTED = ("clip", "ratio", "logprob", "ratio-first")
 
 
-def run_study(name: str, folder: Path) -> dict:
-    study_file = ROOT / "examples" / f"{name}.toml"
-    measured = measure("compare.py", study_file, "--json", "--out", folder / name)
+def train(name: str, folder: Path) -> pd.DataFrame:
+    measured = measure("compare.py", ROOT / "examples" / f"{name}.toml", "--out", folder / name)
     print(f"{name} took {measured.seconds / 60:.0f} minutes.", flush=True)
-    return json.loads(measured.output)
+    return pd.read_csv(folder / name / "results.csv").assign(study=name)
 
 
-def mean_scores_by_rate(study: dict) -> pd.DataFrame:
+def sheet_of(scores: pd.DataFrame) -> ScoreSheet:
+    """One study's rows, as its report would see them."""
+    pong = Config(sticky=0.25).as_dict()
+    runs = [
+        RunResult(
+            variant=run.variant,
+            settings=pong | {"seed": run.seed},
+            folder=RunFolder(Path()),
+            trial=None,
+            task=run.task,
+            status=run.status,
+            reason="",
+            summary={"score": run.score_sticky, "score_sticky": run.score_sticky},
+            metrics={},
+        )
+        for run in scores.fillna({"task": ""}).itertuples()
+    ]
+    return ScoreSheet(split_into_tasks(runs))
+
+
+def mean_scores_by_rate(sheet: ScoreSheet) -> pd.DataFrame:
     """A row for each objective, and a column for each learning rate."""
-    means = {
-        variant["name"]: {one["task"]["lr"]: one["score"] for one in variant["by_task"]}
-        for variant in study["variants"]
-    }
-    return pd.DataFrame(means).T
+    columns = {}
+    for task in sheet.tasks:
+        rate = float(task.name.removeprefix("lr="))
+        columns[rate] = {group.name: np.mean(task.scores(group)) for group in task.groups}
+    return pd.DataFrame(columns)
 
 
 def good_rates(grid: pd.DataFrame, objective: str) -> str:
@@ -56,35 +78,30 @@ def print_grid(grid: pd.DataFrame) -> None:
         row([f"`{name}`", *cells])
 
 
-def comparison_cells(one: dict | None) -> list[str]:
+def comparison_cells(one: Comparison | None) -> list[str]:
     if one is None:
         return ["", "baseline"]
-    low, high = one["interval"]
-    closeness = closeness_of(Comparison(**one), decimals=1, score_range=Pong.score_range)
-    verdict = closeness.removesuffix(" points") or one["verdict"]
-    return [f"{one['difference']:+.1f} ({low:+.1f} to {high:+.1f})", verdict]
+    low, high = one.interval
+    verdict = one.summary.removesuffix(" points")
+    return [f"{one.difference:+z.1f} ({low:+.1f} to {high:+.1f})", verdict]
 
 
-def print_verdicts(study: dict, grid: pd.DataFrame) -> None:
-    comparisons = {one["variant"]: one for one in study["comparisons"]}
-    tasks = [one["task"] for one in study["variants"][0].get("by_task", [])]
-    titles = [f"Difficulty {task['difficulty']}" for task in tasks]
-    header("Objective", *titles, "Score", "Difference from `clip`", "Verdict", "Good rates")
-    for variant in study["variants"]:
-        name = variant["name"]
-        scores = [f"{one['score']:.1f}" for one in [*variant.get("by_task", []), variant]]
+def print_verdicts(sheet: ScoreSheet, grid: pd.DataFrame) -> None:
+    if len(sheet.tasks) > 1:
+        comparisons = compare_across_tasks(sheet, [{}] * len(sheet.tasks), "first", False)
+        columns = {task.name.replace("=", " ").title(): ScoreSheet([task]) for task in sheet.tasks}
+    else:
+        comparisons, columns = compare_within_games(sheet.tasks, "first", False), {}
+    columns["Score"] = sheet
+    by_name = {one.variant: one for one in comparisons}
+    header("Objective", *columns, "Difference from `clip`", "Verdict", "Good rates")
+    for name in sheet.names:
+        scores = [f"{column.mean(name).centre:.1f}" for column in columns.values()]
         rates = good_rates(grid, name) if name in grid.index else ""
-        row([f"`{name}`", *scores, *comparison_cells(comparisons.get(name)), rates])
-
-
-def median_interval(comparisons: list[dict]) -> str:
-    widths = [one["interval"][1] - one["interval"][0] for one in comparisons]
-    return f"±{np.median(widths) / 2:.2f}"
-
-
-def every_score(folder: Path) -> pd.DataFrame:
-    tables = [pd.read_csv(folder / name / "results.csv").assign(study=name) for name in STUDIES]
-    return pd.concat(tables)[["study", "variant", "task", "seed", "status", "score_sticky"]]
+        row([f"`{name}`", *scores, *comparison_cells(by_name.get(name)), rates])
+    margins = [(one.interval[1] - one.interval[0]) / 2 for one in comparisons]
+    print(f"\nThe median interval is ±{np.median(margins):.1f}.")
+    print("p:", ", ".join(f"{one.variant} {one.p_text}" for one in comparisons))
 
 
 def draw(grids: dict[str, pd.DataFrame]) -> Figure:
@@ -104,12 +121,13 @@ def draw(grids: dict[str, pd.DataFrame]) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keep", type=Path, help="a folder to keep the studies in")
+    parser.add_argument("--train", type=Path, help="a folder to run the studies in")
     parser.add_argument("--save", action="store_true", help="store the scores and the plot")
     options = parser.parse_args()
-    with workspace(options.keep) as folder:
-        studies = {name: run_study(name, folder) for name in STUDIES}
-        scores = every_score(folder)
+    scores = pd.read_csv(SCORES)
+    if options.train:
+        scores = pd.concat(train(name, options.train.resolve()) for name in STUDIES)[scores.columns]
+    studies = {name: sheet_of(rows) for name, rows in scores.groupby("study")}
 
     grid = mean_scores_by_rate(studies["atlas-rates"])
     cnn_grid = mean_scores_by_rate(studies["atlas-cnn-rates"])
@@ -118,12 +136,8 @@ def main() -> None:
     print_verdicts(studies["atlas-logprob"], grid)
     print_grid(cnn_grid)
     print_verdicts(studies["atlas-cnn"], cnn_grid)
-    overall = studies["atlas"]["comparisons"]
-    on_one_task = [on_task for one in overall for on_task in one["by_task"]]
-    print(f"\nThe median interval is {median_interval(overall)} over all tasks,", end=" ")
-    print(f"and {median_interval(on_one_task)} on one task.")
     if options.save:
-        scores.to_csv(ROOT / "docs" / "atlas-scores.csv", index=False)
+        scores.to_csv(SCORES, index=False)
         figure = draw({"The network designed for Pong": grid, "A plain CNN": cnn_grid})
         figure.savefig(ROOT / "docs" / "images" / "atlas.png", dpi=120)
 

@@ -84,12 +84,16 @@ ONE_PEAK = peaks((1, 0, 1))
 TWO_PEAKS = peaks((0.5, 0, 3), (0.5, 13, 3))  # as when runs end in the middle of Pong's jump
 SHARP_PEAKS = peaks((0.5, 0, 1), (0.5, 13, 1))
 LOPSIDED = peaks((0.3, 0, 6), (0.7, 19, 1))  # most seeds learn to win, and some stay on a plateau
-SHAPES = {"One": ONE_PEAK, "Two": TWO_PEAKS, "Two, sharp": SHARP_PEAKS, "Two, lopsided": LOPSIDED}
+SHAPES = {
+    "One peak": ONE_PEAK,
+    "Two": TWO_PEAKS,
+    "Two, sharp": SHARP_PEAKS,
+    "Two, lopsided": LOPSIDED,
+}
 RATIOS = (1, 2, 4, 8)  # of the noisy variant's spread to the steady one's
 # Each design is the seeds of the noisy variant and of the steady one, and the number of tasks.
 DESIGNS = {
     "4 against 4": (4, 4, 1),
-    "4 against 12": (4, 12, 1),
     "5 against 5": (5, 5, 1),
     "5 against 20": (5, 20, 1),
     "20 against 5": (20, 5, 1),
@@ -97,7 +101,6 @@ DESIGNS = {
     "10 against 10": (10, 10, 1),
     "20 against 20": (20, 20, 1),
     "auto": ("auto", "auto", 1),
-    "3 seeds on 3 tasks": (3, 3, 3),
     "3 seeds on 4 tasks": (3, 3, 4),
     "5 seeds on 4 tasks": (5, 5, 4),
     "auto on 4 tasks": ("auto", "auto", 4),
@@ -181,7 +184,7 @@ def coverage_of_iqm(shape, seeds: int, tasks: int, studies=1500) -> float:
 
 def simulation() -> None:
     print("False verdicts, at the worst of the ratios of spreads, by the peaks of the scores:")
-    header("Seeds", *SHAPES)
+    header("Seeds, unsteady against steady", *SHAPES)
     cases = [(name, design, 2) for name, design in DESIGNS.items()]
     cases += [(f"{name}, 4 variants", DESIGNS[name], 4) for name in ("5 against 5", "auto")]
     for name, design, variants in cases:
@@ -207,7 +210,8 @@ def simulation() -> None:
     ):
         for seeds, tasks in sizes:
             shares = (f"{coverage(shape, seeds, tasks):.1%}" for shape in SHAPES.values())
-            row([f"{what} of {seeds} seeds on {tasks} tasks", *shares])
+            where = f" on {tasks} tasks" if tasks > 1 else ""
+            row([f"{what} of {seeds} seeds{where}", *shares])
 
     print("How often a true difference is called, with one peak and equal spreads:")
     for name, gap in product(("5 against 5", "10 against 10", "auto"), (1, 2, 3)):
