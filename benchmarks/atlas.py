@@ -42,6 +42,7 @@ def sheet_of(scores: pd.DataFrame) -> ScoreSheet:
             folder=RunFolder(Path()),
             trial=None,
             task=run.task,
+            given=(),
             status=run.status,
             reason="",
             summary={"score": run.score_sticky, "score_sticky": run.score_sticky},

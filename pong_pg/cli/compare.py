@@ -133,6 +133,11 @@ def _parser() -> Parser:
         help="run every variant on each of these tasks, as in env=CartPole-v1,Acrobot-v1, and "
         "compare the variants on each task and over all of them",
     )
+    add(
+        "--against",
+        metavar="first|previous",
+        help="compare each variant with the first one, or with the one before it [first]",
+    )
     add_list(
         "--tune",
         metavar="NAME=LOW..HIGH",
@@ -201,14 +206,20 @@ def _without_none(entries: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _report_on_folders(options: argparse.Namespace, asked: dict[str, Any]) -> "StudyResult":
+    from pong_pg.studies.request import read_entries
     from pong_pg.studies.run import report_on
 
-    if not all(path.is_dir() for path in options.paths) or asked.keys() - {"out", "workers"}:
+    of_training = asked.keys() - {"out", "workers", "against"}
+    if not all(path.is_dir() for path in options.paths) or of_training:
         raise InputError(
             "a folder of runs is only reported on, so it cannot go with settings or a study file. "
             "To add to a study, name its folder as --out."
         )
-    return report_on(options.paths, user_path(options.out) if options.out else None)
+    return report_on(
+        options.paths,
+        user_path(options.out) if options.out else None,
+        read_entries(asked).get("against"),
+    )
 
 
 def _run_from_flags(

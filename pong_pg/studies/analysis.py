@@ -125,7 +125,8 @@ class Analysis:
     def settings_table(self) -> Table:
         names = differing_settings([group.settings for group in self.groups])
         return [
-            {"variant": group.label} | {flag(name): group.settings[name] for name in names}
+            {"variant": group.label}
+            | {flag(name): "" if name in group.unread else group.settings[name] for name in names}
             for group in self.groups
             if names
         ]

@@ -22,7 +22,7 @@ class Comparison:
     judged_on: str
     """Either score or score_sticky."""
     differences: dict[str, tuple[Any, Any]]
-    """For every setting that differs, the variant's value and then the baseline's."""
+    """The variant's value and then the baseline's, where they differ in a setting that both read."""
     verdict: str = "undecided"
     """One of better, worse and undecided."""
     p: float | None = None
@@ -155,6 +155,7 @@ def _common_differences(sides: Sequence[tuple[Group, Group]]) -> dict[str, tuple
     by_task = []
     for group, baseline in sides:
         names = differing_settings([group.settings, baseline.settings])
+        names = [name for name in names if name not in group.unread | baseline.unread]
         by_task.append({name: (group.settings[name], baseline.settings[name]) for name in names})
     return {
         name: values

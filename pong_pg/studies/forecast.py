@@ -94,7 +94,7 @@ def _steps_left(study: Study, out: Path) -> dict[str, list[int]]:
 
 def seconds_for_a_step(settings: Settings, owner: Path) -> float:
     """This is called in a worker process."""
-    with kept_env(settings, owner), open_trainer(Config(**settings)) as trainer:
+    with kept_env(settings, owner), open_trainer(Config.restored(settings, given=())) as trainer:
         budget = trainer.budget
         started, steps_before = time.perf_counter(), 0
         trainer.step()

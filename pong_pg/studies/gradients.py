@@ -139,7 +139,8 @@ def _halfway_through(run: RunResult) -> Iterator[Trainer]:
     saved = load_policy(run.folder / "policy-midway.pt", network)
     if saved.greedy:
         raise InputError("episodic PPO has no advantage or ratio for each step.")
-    config = Config(**run.settings | {"init": "", "measure": False, "device": "cpu", "workers": 1})
+    changes = {"init": "", "measure": False, "device": "cpu", "workers": 1, "threads": 1}
+    config = Config.restored(run.settings | changes, given=())
     with kept_env(run.settings, run.folder.path), open_trainer(config) as trainer:
         trainer.policy.load_state_dict(saved.policy.state_dict())
         trainer.budget.steps = config.steps // 2

@@ -18,7 +18,7 @@ from pong_pg.recipes import SCORING_OF_PONG
 from pong_pg.settings.choosing import surrogate_settings, with_implied
 from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.values import Settings, fields_of, flag, not_read
-from pong_pg.studies.request import AUTO, Request, check_size
+from pong_pg.studies.request import AUTO, MAX_RUNS, Request, check_size
 from pong_pg.studies.results import game_played
 from pong_pg.studies.statistics import BATCH, LOOKS
 from pong_pg.studies.study import (
@@ -76,7 +76,8 @@ def plan_study(request: Request, earlier: Study | None = None) -> Study:
         planned_tasks.append(replace(task, frames=frames))
     if len(variants) > len(before.variants):
         _refuse_unreached(request, variants)
-    if any(variant.settings["seed"] + most_seeds > 2**32 for variant in variants):
+    room = most_seeds + tasks[-1].seed_offset
+    if any(variant.settings["seed"] + room > 2**32 for variant in variants):
         raise InputError(f"--seed leaves no room for {most_seeds} seeds. Lower it.")
     variants = [replace(v, seeds=max(v.seeds, seeds)) if v.seeds else v for v in variants]
 
@@ -91,6 +92,7 @@ def plan_study(request: Request, earlier: Study | None = None) -> Study:
         trials=trials,
         extended=before.extended or grew,
         tasks=[task for task in planned_tasks if task.name],
+        against=request.against or before.against,
     )
 
 
@@ -118,6 +120,8 @@ def _tasks(request: Request, earlier: Study | None) -> list[Task]:
     """A study without --across has one task, which has no name and changes nothing."""
     tasks = [replace(task, changes=anchored(task.changes)) for task in request.tasks]
     if earlier is None:
+        if not any("seed" in task.changes for task in tasks):
+            tasks = [replace(task, seed_offset=MAX_RUNS * n) for n, task in enumerate(tasks)]
         return tasks or [Task("", {}, {})]
     if tasks and [task.values for task in tasks] != [task.values for task in earlier.tasks]:
         known = ", ".join(task.name for task in earlier.tasks)

@@ -27,7 +27,8 @@ AUTO = "auto"
 # Each of these lists makes one variant for each value of the setting beside it.
 LISTS = {"algos": "algo", "surrogates": "surrogate", "credits": "credit"}
 # A study takes these entries besides the settings of a run.
-STUDY_KEYS = (*LISTS, "vary", "across", "tune", "trials", "seeds", "variants")
+STUDY_KEYS = (*LISTS, "vary", "across", "against", "tune", "trials", "seeds", "variants")
+AGAINST = ("first", "previous")
 UNTUNABLE = ("steps", "seed", "workers", "threads", "eval_games", "video_seconds", "stop_at_points")
 
 # A study that names no variant compares these. On Pong it does so at a rate that suits the bare
@@ -58,6 +59,7 @@ class Request:
     shared_ranges: Collection[str]
     """Those of them that were asked for the whole study."""
     tasks: list[Task]
+    against: str | None
     seeds: int | str | None
     trials: int | None
     out: Path | None
@@ -82,6 +84,10 @@ def read_entries(entries: Mapping[str, Any]) -> Settings:
             read[name] = AUTO
         elif name in ("seeds", "trials"):
             read[name] = read_number(f"--{name}", value, True, 1, MAX_RUNS)
+        elif name == "against":
+            read[name] = str(value).strip().lower()
+            if read[name] not in AGAINST:
+                raise unknown("--against", value, AGAINST)
         elif name == "tune":
             read[name] = _read_ranges(_several(name, value))
         elif name in ("vary", "across"):
@@ -131,6 +137,7 @@ def make_request(
         ranges={name: asked.get("tune", {}) | own_ranges.get(name, {}) for name in names},
         shared_ranges=list(asked.get("tune", {})),
         tasks=tasks,
+        against=asked.get("against"),
         seeds=asked.get("seeds"),
         trials=asked.get("trials"),
         out=out,

@@ -21,9 +21,10 @@ from pong_pg.settings.values import Settings
 from pong_pg.studies.study import PlannedRun, label_of, load_study
 from pong_pg.support.errors import InputError, MachineError
 from pong_pg.support.files import NewerFormat, read_json, write_json
-from pong_pg.training.code import identified
+from pong_pg.training.code import code_references, identified
 from pong_pg.training.expected import has_expected_scores
 from pong_pg.training.folder import RunFolder
+from pong_pg.training.resolving import unread
 
 FAILURE_FILE = "failure.json"
 MOST_SETTINGS_IN_A_NAME = 3  # A variant that would need more is named after its folder.
@@ -213,6 +214,15 @@ class Group:
     @cached_property
     def settings(self) -> Settings:
         return self.runs[0].comparable_settings
+
+    @cached_property
+    def unread(self) -> set[str]:
+        """The settings that its runs are known not to read. A user's code is not run to ask it."""
+        settings = self.runs[0].settings
+        try:
+            return set() if code_references(settings) else set(unread(settings))
+        except InputError:  # it names a part that this release lacks
+            return set()
 
 
 def _mean_area(areas: list[float | None]) -> float | None:

@@ -215,23 +215,26 @@ def run_study(request: Request, watch: Watch | None = None) -> StudyResult:
         return _report(_analyse(study, out), out, "\n".join(study.commands), True, pool)
 
 
-def report_on(places: list[Path], out: Path | None) -> StudyResult:
+def report_on(places: list[Path], out: Path | None, against: str | None = None) -> StudyResult:
     """Report on runs that exist. They may be someone else's, so none of their code is run."""
     study = load_study(places[0]) if len(places) == 1 else None
     listing = []
     if study:
-        analysis = _analyse(study, places[0])
+        analysis = _analyse(replace(study, against=against or study.against), places[0])
     else:
         unreadable = unreadable_runs(places)
         runs = [read_run(run) for run in find_runs(places, leave_out=unreadable)]
         if not runs:
             raise InputError(next(iter(unreadable.values())))
-        analysis = Analysis(runs, in_batches=_any_added_in_batches(runs))
+        analysis = Analysis(
+            runs, against=against or "first", in_batches=_any_added_in_batches(runs)
+        )
         listing = list_runs(places, runs, unreadable)
     out = out or new_folder("studies", "report")
     _require_unused(out, REPORT_FILES)
     with locked(out), contextlib.closing(WorkerPool(1, *SLOW_IMPORTS)) as pool:
-        return _report(analysis, out, command("compare", *places), False, pool, listing)
+        again = command("compare", *places, *(["--against", against] if against else []))
+        return _report(analysis, out, again, False, pool, listing)
 
 
 def _any_added_in_batches(runs: Sequence[RunResult]) -> bool:
@@ -362,7 +365,7 @@ def _size_in_words(study: Study) -> str:
 def _analyse(study: Study, out: Path) -> Analysis:
     searches = [Search(variant, out) for variant in study.variants if variant.trials]
     runs = [read_run(run) for run in study.runs(out)]
-    return Analysis(runs, study, searches, in_batches=study.in_batches)
+    return Analysis(runs, study, searches, study.against, study.in_batches)
 
 
 def _report(

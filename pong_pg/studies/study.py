@@ -75,6 +75,8 @@ class Task:
     """The same values in the form that runs take, in which a user's code is named by its path."""
     frames: int = 0
     """The budget of each run on this task."""
+    seed_offset: int = 0
+    """This is added to its seeds, so that no run shares its luck with one on another task."""
 
 
 @dataclass(frozen=True)
@@ -142,8 +144,6 @@ class Variant:
 
 @dataclass(frozen=True)
 class Study:
-    """The first variant is the baseline, which the others are compared with."""
-
     shared: Settings
     variants: list[Variant]
     seeds: int
@@ -157,6 +157,8 @@ class Study:
     extended: bool = False
     """Whether seeds were added by hand, perhaps after a look at the result."""
     tasks: list[Task] = field(default_factory=list)
+    against: str = "first"
+    """Which variant each one is compared with: the first, or the previous."""
 
     @property
     def variant_names(self) -> list[str]:
@@ -194,10 +196,11 @@ class Study:
     def runs(self, out: Path) -> list[PlannedRun]:
         """The runs seed by seed, so that a study that is cut short still has every variant."""
         runs = []
+        task_offsets = {task.name: task.seed_offset for task in self.tasks}
         for offset in range(max(map(self.seeds_of, self.variants))):
             for variant in self.variants:
                 if offset < self.seeds_of(variant):
-                    seed = variant.settings["seed"] + offset
+                    seed = variant.settings["seed"] + task_offsets.get(variant.task, 0) + offset
                     settings = variant.settings | {"seed": seed}
                     runs.append(variant.run(settings, out / variant.folder / f"seed-{seed}"))
         return runs
@@ -243,6 +246,7 @@ def load_study(out: Path) -> Study | None:
             trials=int(saved.get("trials", 0)),
             extended=bool(saved.get("extended")),
             tasks=[Task(**task) for task in saved.get("tasks", [])],
+            against=str(saved.get("against", "first")),
         )
         _check_saved(study)
     except (KeyError, TypeError, ValueError, AttributeError):

@@ -16,6 +16,7 @@ from pong_pg.studies.study import PlannedRun
 from pong_pg.studies.tables import as_csv, as_html, as_lines
 from pong_pg.support.errors import InputError
 from pong_pg.training.folder import RunFolder
+from pong_pg.training.resolving import unread
 
 LOW, HIGH = [1, 2, 3, 4, 5], [11, 12, 13, 14, 15]
 
@@ -194,6 +195,13 @@ def test_against_previous_judges_each_step_by_itself():
     assert judged == [("b", "better", "a"), ("c", "worse", "b")]
 
 
+def test_against_previous_draws_one_plot_whose_labels_do_not_overlap():
+    runs = [run for name in "abc" for run in variant(name, [1], [1], won=[(0.1, 0.5)])]
+    (axes,) = dict(report_figures(Analysis(runs, against="previous")))["curves"].axes
+    assert [text.get_text() for text in axes.texts] == ["a", "b", "c"]
+    assert (np.diff([text.get_position()[1] for text in axes.texts]) > 0.05).all()
+
+
 def test_tuning_runs_are_never_found():
     for place in ("seed-0", "tuning/trial-3/seed-1000006", "tuning/control-lr-1a2b3c"):
         RunFolder(Path("studies/s/clip", place)).write_config(Config())
@@ -254,7 +262,8 @@ def test_every_setting_that_differs_is_named():
     b.settings.update(Config(preset="course").as_dict())
     (note,) = Analysis([a, b]).differences()
     differing = [name for name, value in a.settings.items() if b.settings[name] != value]
-    assert len(differing) > 20
+    differing = set(differing) - unread(a.settings).keys() - unread(b.settings).keys()
+    assert len(differing) > 12
     assert all(f"--{name.replace('_', '-')} (" in note for name in differing)
 
 

@@ -10,7 +10,7 @@ from pong_pg.studies.gradients import gradient_noise, noise_to_signal, samples_a
 from pong_pg.studies.results import find_runs, read_run
 from pong_pg.studies.surrogate_plots import samples_figure
 
-SMALL = dict(env="CartPole-v1", steps=512, num_envs=8, rollout_steps=32, minibatch_size=256)
+SMALL = dict(env="CartPole-v1", steps=512, num_envs=8, rollout_steps=32)
 SMALL |= dict(evaluate=False, video=False, curve=False, threads=1, out="run")
 
 
@@ -50,7 +50,7 @@ def test_the_noise_falls_where_the_theory_says_and_nowhere_else():
     ],
 )
 def test_the_samples_that_are_marked_are_those_that_the_objective_silences(surrogate, is_silenced):
-    run = trained(surrogate=surrogate, clip=0.2, lr=0.02, epochs=6, entropy=0.01)
+    run = trained(surrogate=surrogate, lr=0.02, epochs=6, entropy=0.01)
     before = {file: file.read_bytes() for file in run.folder.path.iterdir()}
     samples = samples_after_an_update(run)
     expected = is_silenced(samples.ratios, samples.advantages)

@@ -13,7 +13,7 @@ import pong_pg
 from pong_pg.studies.plots import report_figures
 from pong_pg.studies.report import _page
 from pong_pg.studies.study import load_study
-from tests.helpers import write
+from tests.helpers import ROOT, write
 
 GAMES = ["CartPole-v1", "Acrobot-v1"]
 ACROSS = "--across=env=" + ",".join(GAMES)
@@ -43,7 +43,7 @@ def test_variants_are_compared_on_each_task_and_over_all(pretend, cli):
     (overall,) = printed["comparisons"]
     assert (status, overall["verdict"], overall["normalised"]) == (0, "better", True)
     assert (overall["score"], overall["baseline_score"]) == pytest.approx((0.8, 0.2))
-    assert overall["p"] == pytest.approx(2 / 252)
+    assert overall["p"] < 2 / 252  # which is the least that five seeds on one task can give
     assert [one["task"] for one in overall["by_task"]] == [{"env": game} for game in GAMES]
     assert [one["difference"] for one in overall["by_task"]] == pytest.approx([600, 6])
     assert [one["p"] for one in overall["by_task"]] == pytest.approx([4 / 252] * 2)
@@ -54,7 +54,7 @@ def test_variants_are_compared_on_each_task_and_over_all(pretend, cli):
     with Path("out/paper/summary.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["variant"] == "ratio"]
     assert [float(row["difference"]) for row in rows] == pytest.approx([600, 6, 0.6])
-    assert "Welch" in Path("out/paper/method.txt").read_text(encoding="utf-8")
+    assert "stratified by task" in Path("out/paper/method.txt").read_text(encoding="utf-8")
 
 
 def test_it_says_where_the_ranking_changes_and_small_scores_weigh_as_much(pretend):
@@ -68,11 +68,44 @@ def test_it_says_where_the_ranking_changes_and_small_scores_weigh_as_much(preten
     assert set(result.runs.env) == set(GAMES)
 
 
-def test_repeating_a_task_adds_no_evidence_and_one_game_keeps_its_points(pretend):
+def test_three_seeds_on_four_tasks_decide_and_one_game_keeps_its_points(pretend):
+    def one_run_collapses(settings):
+        luck = settings["seed"] % 3
+        worse = 1 + 90 * (settings["seed"] == 0) + 2 * luck
+        return 100.0 * settings["epochs"] + (-worse if settings["surrogate"] == "ratio" else luck)
+
+    pretend(one_run_collapses)
+    result = study(env="CartPole-v1", across="epochs=1,2,3,4", seeds=3)
+    (overall,) = result.comparisons
+    assert (overall["verdict"], overall["normalised"]) == ("worse", False)
+    assert overall["interval"][1] < 0
+    assert result.runs.seed.nunique() == 12
+
+
+def test_tasks_that_share_their_seeds_add_no_evidence(pretend):
     pretend(lambda s: s["seed"] + (s["surrogate"] == "ratio"))
     (alone,) = study(env="CartPole-v1", out="alone").comparisons
-    (repeated,) = study(env="CartPole-v1", across="epochs=1,2,3,4").comparisons
-    assert all(repeated[key] == alone[key] for key in ("p", "score", "interval", "normalised"))
+    (repeated,) = study(env="CartPole-v1", across={"epochs": [1, 2, 3], "seed": [0]}).comparisons
+    assert all(repeated[key] == alone[key] for key in ("p", "score", "interval"))
+
+
+def test_each_step_of_the_lab_report_changes_one_setting_and_is_judged_by_it(pretend, cli):
+    pretend(lambda s: s["seed"] / 10 + 5 * (s["credit"] == "future") - 9 * (s["epochs"] > 1))
+    status, out, err = cli("compare", ROOT / "examples/lab-report.toml", "--out=out", "--json")
+    assert status == 0, err
+    steps = [
+        (c["baseline"], *c["differences"], c["verdict"]) for c in json.loads(out)["comparisons"]
+    ]
+    assert steps == [
+        ("REINFORCE", "credit", "better"),
+        ("future rewards", "normaliser", "undecided"),
+        ("normalising", "entropy", "undecided"),
+        ("entropy", "epochs", "worse"),
+        ("reuse", "surrogate", "undecided"),
+    ]
+    assert "clip differs from reuse" in cli("compare", "--out=out").out
+    assert "clip differs from REINFORCE" in cli("compare", "out", "--against=first").out
+    assert "Choices: first, previous" in cli("compare", "out", "--against=last").err
 
 
 def test_a_study_with_tasks_resumes_and_grows_but_keeps_its_tasks(pretend, cli):
@@ -133,7 +166,7 @@ def test_a_broken_run_gets_the_worst_score_of_its_own_game(pretend):
 def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pretend, cli):
     def collapses_at_the_high_rate(settings):
         collapsed = settings["surrogate"] == "ratio" and settings["lr"] > 0.01
-        return (-20 if collapsed else 15) + settings["seed"] / 10
+        return (-20 if collapsed else 15) + settings["seed"] % 5 / 10
 
     pretend(collapses_at_the_high_rate)
     status, out, _ = cli("compare", "--out=out")
@@ -146,7 +179,7 @@ def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pr
 
 
 def test_the_report_of_two_rates_leads_with_the_verdict_at_each(pretend):
-    pretend(lambda s: s["seed"] / 10 - 20 * (s["surrogate"] == "ratio" and s["lr"] > 0.01))
+    pretend(lambda s: s["seed"] % 5 / 10 - 20 * (s["surrogate"] == "ratio" and s["lr"] > 0.01))
     page = page_of(study(across="lr=0.001,0.1"))
     shown, _ = page.split("<details>", 1)
     assert "On lr=0.001, ratio is within 0.4 points of clip" in shown
