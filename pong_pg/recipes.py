@@ -99,6 +99,7 @@ DEFAULT_NETWORKS: dict[tuple[str, str], dict[str, str]] = {
 }
 # The networks that were designed for Pong can read only its small screens.
 NETWORK_FOR_OTHER_SCREENS = "cnn"
+NETWORK_FOR_FLAT_SCREENS = "mlp"
 
 # Every recipe for Pong has these. They are lowered where they would take too long.
 SCORING_OF_PONG: Values = dict(eval_on="engine", eval_games=100)

@@ -46,7 +46,8 @@ class AtariEnvs(Envs):
         if stacking.dtype == np.uint8:
             self.single_observation_space = Box(0, 255, stacking.shape, np.uint8)
         else:
-            self.single_observation_space = Box(-np.inf, np.inf, stacking.shape, np.float32)
+            limit = 1 if stacking.pipeline.is_scaled else np.inf
+            self.single_observation_space = Box(-limit, limit, stacking.shape, np.float32)
         self.single_action_space = Discrete(len(ale_actions))
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.ale_actions = np.array(ale_actions, np.int8)

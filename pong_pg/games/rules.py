@@ -81,7 +81,6 @@ def _roms() -> dict[str, str]:
 class Rules(AtariRules, Game):
     emulated = True
     zoom = 3
-    frame_difference = False
 
     def __post_init__(self) -> None:
         if self.id.env_frame_skip is None and self.frame_skip != STANDARD_FRAME_SKIP:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 from torch.overrides import wrap_torch_function
 
@@ -34,16 +34,20 @@ class Spaces:
     dtype: str = "float32"
     float_pixels: bool = False
     """Whether its screens hold floats. They usually hold bytes."""
+    scaled_pixels: bool = False
+    """Whether those floats lie between -1 and 1."""
 
     @staticmethod
-    def of(observations: Space[Any], actions: Any) -> "Spaces":
+    def of(observations: Any, actions: Any) -> "Spaces":
         shape = tuple(map(int, observations.shape or ()))
         pixels = len(shape) == 3
         if isinstance(actions, Box):
             low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
             return Spaces(shape, pixels, len(low), 0, low, high, str(actions.dtype))
         floats = pixels and observations.dtype != np.uint8
-        return Spaces(shape, pixels, int(actions.n), int(actions.start), float_pixels=floats)
+        scaled = floats and bool(observations.high.max() <= 1)
+        count, first = int(actions.n), int(actions.start)
+        return Spaces(shape, pixels, count, first, float_pixels=floats, scaled_pixels=scaled)
 
     @property
     def observation_dtype(self) -> np.dtype:

@@ -113,7 +113,9 @@ class UserNetwork(ScreenNetwork):
         return torch.cat(columns, dim=1)
 
     def _outputs(self, observations: Tensor, past_actions: Tensor) -> list[Any]:
-        if observations.is_floating_point():
+        if self.takes_bytes and self.spaces.scaled_pixels:
+            inputs = [observations * 255]
+        elif observations.is_floating_point():
             inputs = [observations.clone()]  # so that a change in place cannot reach the rollout
         else:
             inputs = [observations.float() if self.takes_bytes else as_floats(observations)]

@@ -15,7 +15,7 @@ from pong_pg.preprocessing.pipeline import as_picture
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import replacing
 
-COLUMNS = 6
+FEWEST_COLUMNS, MOST_COLUMNS = 3, 6
 MOST_TILES = 18
 MOMENT = 88  # On this frame of Pong the ball is in mid-court, and both paddles are moving.
 Tiles = list[tuple[str, np.ndarray]]
@@ -34,12 +34,13 @@ def draw_pipeline(game: Game, path: Path) -> None:
         f"From a frame to a screen, with --screens {game.screens_name}": stages,
         f"What the network gets: {shape} numbers": observed[-MOST_TILES:],
     }
-    rows = [math.ceil(len(tiles) / COLUMNS) for tiles in parts.values()]
-    heights = [0.4 + 3.7 * count for count in rows]
-    figure = Figure(figsize=(2.6 * COLUMNS, sum(heights)), layout="constrained")
+    columns = min(max(FEWEST_COLUMNS, len(stages), len(observed)), MOST_COLUMNS)
+    rows = [math.ceil(len(tiles) / columns) for tiles in parts.values()]
+    heights = [0.5 + 3.9 * count for count in rows]
+    figure = Figure(figsize=(2.6 * columns, sum(heights)), layout="constrained")
     panels = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
     for panel, (title, tiles) in zip(panels, parts.items(), strict=True):
-        _draw_part(panel, title, tiles)
+        _draw_part(panel, title, tiles, columns)
     with replacing(path) as partial:
         figure.savefig(partial, format="png", dpi=100)
 
@@ -65,9 +66,9 @@ def pipeline_tiles(game: Rules) -> tuple[Tiles, Tiles]:
     return stages, list(zip([*ages, "The newest screen"], np.split(observation, kept), strict=True))
 
 
-def _draw_part(panel: SubFigure, title: str, tiles: Tiles) -> None:
+def _draw_part(panel: SubFigure, title: str, tiles: Tiles, columns: int) -> None:
     panel.suptitle(title, fontweight="bold", x=0.01, ha="left", parse_math=False)
-    grid = list(panel.subplots(math.ceil(len(tiles) / COLUMNS), COLUMNS, squeeze=False).flat)
+    grid = list(panel.subplots(math.ceil(len(tiles) / columns), columns, squeeze=False).flat)
     for axes, (name, array) in zip(grid, tiles, strict=False):
         _draw_tile(axes, name, array)
     for axes in grid[len(tiles) :]:

@@ -98,6 +98,7 @@ class OwnPipeline(Pipeline):
                 f"{name} gives the same screen wherever the ball and the paddles are, so nothing "
                 "could be learned. Check its crop and its threshold."
             )
+        self.is_scaled = bool(is_brightness or abs(screens).max() <= 1)
         # A policy keeps these two numbers, to tell whether it is later given the same function.
         numbers = screens.reshape(len(screens), -1).astype(float)
         weights = 2 + np.cos(np.arange(numbers.shape[1]))

@@ -20,6 +20,8 @@ class Pipeline:
 
     shape: tuple[int, ...]
     dtype: np.dtype
+    is_scaled = True
+    """Whether a network gets numbers between -1 and 1."""
     fingerprint: list[float] | None = None
 
     def __init__(self, name: str) -> None:

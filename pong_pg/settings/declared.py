@@ -117,6 +117,11 @@ class AtariRules:
         "how many recent screens the policy sees at once, so that it can tell how things move",
         low=1,
         high=8,
+        only_for=[readers.ATARI, readers.STACK],
+    )
+    frame_difference: bool = setting(
+        False,
+        "show the policy the newest screen less the one before, in place of a stack of screens",
         only_for=readers.ATARI,
     )
     actions: str = setting(
@@ -165,9 +170,10 @@ class OtherAtariRules:
 class PongRules:
     screens: str = setting(
         "pong",
-        "what the policy sees of Pong. pong: the field alone, as 80x80 pixels on a black "
-        "background; standard: the whole picture as 84x84 greys, as in the research literature",
-        choices=("pong", "standard"),
+        "how a frame of Pong is preprocessed. pong: the field alone, as 80x80 pixels on a black "
+        "background; standard: the whole picture as 84x84 greys, as in the research literature; "
+        "course: the Udacity course's 80x80 greys; karpathy: 6,400 zeros and ones; or your own "
+        "function of one frame, as FILE.py:NAME",
         only_for=readers.PONG,
     )
     course_timing: bool = setting(
@@ -656,6 +662,7 @@ BEFORE_IT_EXISTED: Settings = {
     "curve": True,
     "eval_on": "stock",
     "final_discount": 0.0,
+    "frame_difference": False,
     "init": "",
     "max_pool": True,
     "measure": False,

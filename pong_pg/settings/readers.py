@@ -47,6 +47,7 @@ class Reader(NamedTuple):
 ATARI = Reader("Atari games", lambda run: run.game != "vector")
 PONG = Reader("Pong", lambda run: run.game == "pong")
 OTHER_ATARI = Reader("Atari games other than Pong", lambda run: run.game == "atari")
+STACK = Reader("a run without --frame-difference", lambda run: not run.frame_difference)
 VECTORS = Reader("vector observations", lambda run: run.game == "vector")
 
 # Algorithms. One of a user's own also reads each setting that its code names.

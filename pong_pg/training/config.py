@@ -22,7 +22,7 @@ from pong_pg.settings.readers import Reader
 from pong_pg.settings.values import Settings, fields_of, flag, not_read
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import NAMES_CODE, anchored
-from pong_pg.training.resolving import recipe_for, unread
+from pong_pg.training.resolving import MAX_ROLLOUT_BYTES, recipe_for, unread
 from pong_pg.training.saved import SAVED, opened, read_entries, record_of, resolve_from
 
 # These choose the recipe, or have no bearing on what is learned.
@@ -137,7 +137,6 @@ def as_flag(name: str, value: Any) -> str:
 
 
 MAX_ROLLOUT_SAMPLES = 2_000_000
-MAX_ROLLOUT_BYTES = 2 * 2**30
 MAX_BATCH_BYTES = 3 * 2**30
 # A convolutional network needs about this much for each sample, besides copies of its screens.
 BYTES_TO_LEARN = 200_000
@@ -181,7 +180,9 @@ def _network_conflicts(config: Any) -> Iterator[str]:
     offered = ("anything", *config.game.observes)
     if network.reads not in offered:
         fitting = ", ".join(name for name, other in NETWORKS.items() if other.reads in offered)
-        what = "--screens standard" if config.screens == "standard" else config.env
+        names = ("screens", "frame_difference")
+        changed = [name for name in names if getattr(config, name) != DECLARED_DEFAULTS[name]]
+        what = " ".join(as_flag(name, getattr(config, name)) for name in changed) or config.env
         yield f"--network {config.network} cannot read {what}. Choices: {fitting}."
     yield from network.conflicts(config)
 

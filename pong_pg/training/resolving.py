@@ -4,6 +4,7 @@
 """
 
 import inspect
+import math
 
 from pong_pg import recipes
 from pong_pg.algorithms.base import Algorithm
@@ -11,6 +12,7 @@ from pong_pg.algorithms.choose import built_in_parent, declared_algorithm, own_m
 from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
 from pong_pg.games.choose import game_class
 from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS
+from pong_pg.networks.network import RECENT_ACTIONS
 from pong_pg.networks.policy import network_class
 from pong_pg.rollouts.rollout import NAMES
 from pong_pg.settings.choosing import Recipe, find_recipe, with_implied
@@ -25,6 +27,7 @@ from pong_pg.usercode.loading import read_options
 from pong_pg.usercode.references import is_reference
 from pong_pg.usercode.signatures import inputs_asked_by
 
+MAX_ROLLOUT_BYTES = 2 * 2**30
 LONG_RUN = 1_000_000  # steps; twice 100 games of Pong take about half as many
 
 
@@ -52,6 +55,8 @@ def resolve(given: Settings, opens_files: bool = True) -> Settings:
     settings |= game_class(env).said_by_id(env)
     settings |= of_files
     settings |= with_implied(given)
+    if opens_files:
+        settings |= _affordable_rollout(settings, given)
     return settings | _affordable_scoring(settings) | given
 
 
@@ -63,6 +68,7 @@ def recipe_for(asked: Settings, algorithm: type[Algorithm]) -> Recipe:
         raise InputError(f"--preset {preset} is for Pong, not {env}. Leave out one of them.")
     network = asked.get("network")
     has_other_screens = settings["screens"] != DECLARED_DEFAULTS["screens"]
+    has_other_screens |= settings["frame_difference"] and game_class(env).has_rallies
     if network is None and has_other_screens and preset != "standard":
         network = recipes.NETWORK_FOR_OTHER_SCREENS
     if network is not None and not is_reference(network):
@@ -71,11 +77,34 @@ def recipe_for(asked: Settings, algorithm: type[Algorithm]) -> Recipe:
 
 
 def _brought_by_files(given: Settings) -> Settings:
-    """An --init policy brings its network and rules, and a course's function needs its preset."""
+    """An --init policy brings its network and rules, and a course's function needs its preset.
+
+    Whether screens are flat, and so need a dense network, is known only by making one.
+    """
     brought = inherited(given) if given.get("init") else {}
+    if "screens" in given and "network" not in brought | given:
+        settings = DECLARED_DEFAULTS | given
+        game = take(game_class(settings["env"]), settings)
+        if game.emulated and "screens" not in game.observes:
+            brought["network"] = recipes.NETWORK_FOR_FLAT_SCREENS
     if has_course_signature(with_implied(given).get("objective", "")):
         brought["preset"] = "course"
     return brought
+
+
+def _affordable_rollout(settings: Settings, given: Settings) -> Settings:
+    """Recipes are tuned on small screens of bytes. Larger ones get as much rollout as fits."""
+    sizes = {name: settings[name] for name in ("num_envs", "rollout_steps")}
+    if not network_class(settings["network"]).keeps_observations:
+        return {}
+    each = take(game_class(settings["env"]), settings).observation_bytes
+    each += 4 * RECENT_ACTIONS  # which a network may store beside its screens
+    while each * math.prod(sizes.values()) > MAX_ROLLOUT_BYTES:
+        free = [name for name in sizes if name not in given and sizes[name] > 1]
+        if not free:
+            break
+        sizes[max(free, key=sizes.__getitem__)] //= 2
+    return sizes
 
 
 def _affordable_scoring(settings: Settings) -> Settings:

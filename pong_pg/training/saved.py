@@ -24,7 +24,7 @@ SAVED = "saved"
 SPELLED_OUT = "spelled_out"
 RECORDS = (SAVED, SPELLED_OUT)
 # The other settings' values follow from these, and each of these from the ones before it.
-CHOOSE_THE_RECIPE = ("env", "algo", "preset", "screens", "network")
+CHOOSE_THE_RECIPE = ("env", "algo", "preset", "screens", "frame_difference", "network")
 
 
 def record_of(settings: Settings, given: Collection[str]) -> dict[str, Settings]:

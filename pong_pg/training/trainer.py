@@ -35,9 +35,10 @@ from pong_pg.support.heartbeat import beat
 from pong_pg.support.randomness import random_states, repeatable, seed_all, set_random_states
 from pong_pg.support.torchstate import plain_torch, torch_threads
 from pong_pg.support.workers import available_cores
-from pong_pg.training.config import MAX_ROLLOUT_BYTES, Config
+from pong_pg.training.config import Config
 from pong_pg.training.expected import STICKY_ENOUGH, TrainingPoints, TrialPoints
 from pong_pg.training.init import carry_over
+from pong_pg.training.resolving import MAX_ROLLOUT_BYTES
 from pong_pg.usercode.loading import read_options
 from pong_pg.usercode.references import is_reference
 
