@@ -10,7 +10,7 @@ from typing import Any
 _EXTENSIONS = {
     # A `Surrogate` for a function that takes the policy and a whole rollout, as the course's do.
     "rollout surrogate": "pong_pg.classroom.course.student:StudentSurrogate",
-    # A function from (path, network) to the `SavedPolicy` in a file that pong_pg did not save.
+    # A function from (path, network, screens) to the `SavedPolicy` in a file that is not ours.
     "foreign policy": "pong_pg.classroom.course.readers:open_course_policy",
 }
 

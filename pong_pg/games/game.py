@@ -87,6 +87,8 @@ class Game(Task):
     score_range: ClassVar[tuple[float, float] | None] = None
     has_rallies: ClassVar[bool] = False
     """Whether each reward ends a rally, which was won or lost."""
+    action_counts: ClassVar[Mapping[str, int]] = {}
+    """How many actions each choice of --actions gives, if that is known without an emulator."""
     has_two_players: ClassVar[bool] = False
     """Whether its policies can meet in a match."""
     emulated: ClassVar[bool] = False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Pong(PongRules, EmulatedGame):
     score_range = (-21.0, 21.0)
     has_rallies = True
     has_two_players = True
+    action_counts: ClassVar = {name: len(actions) for name, actions in ACTION_SETS.items()}
 
     def __post_init__(self) -> None:
         super().__post_init__()

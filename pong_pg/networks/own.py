@@ -5,11 +5,13 @@ import inspect
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pong_pg.games.screens import PONG_SIZE
 from pong_pg.networks.construction import Details, arguments_for, stated_actions
 from pong_pg.networks.network import (
     NO_ACTION,
@@ -32,6 +34,8 @@ from pong_pg.networks.reading import (
     rows_of,
 )
 from pong_pg.support.errors import InputError, RunError
+from pong_pg.support.torchstate import plain_torch
+from pong_pg.usercode.copies import identity
 from pong_pg.usercode.loading import UserCode
 from pong_pg.usercode.references import parse_reference
 
@@ -61,10 +65,16 @@ class DoesNotRun(InputError):
     """The module cannot be made for these observations, or fails on them."""
 
 
-class OtherActions(InputError):
-    """The module is a policy for `count` actions, and the game has another number."""
+class Misfit(InputError):
+    """The module was written for `spaces`, which are not the game's."""
 
-    count = 0
+    spaces: Spaces
+
+
+def _misfit(text: str, spaces: Spaces) -> Misfit:
+    error = Misfit(text)
+    error.spaces = spaces
+    return error
 
 
 class UserNetwork(ScreenNetwork):
@@ -254,14 +264,13 @@ class UserNetwork(ScreenNetwork):
     def _adopt_heads(self) -> None:
         if self.reading.actions != self.spaces.actions:
             flags = " On Pong, --actions two, three or all gives 2, 3 or 6." * self.spaces.pixels
-            error = OtherActions(
+            raise _misfit(
                 f"{self.name} gives {self.reading}, but the game has {self.spaces.actions} "
                 f"actions.{flags} Change its last layer, or tell its constructor, as in --network "
                 f'"FILE.py:{self.name}(..., actions)". If those numbers are features, add '
-                "+features after its name."
+                "+features after its name.",
+                replace(self.spaces, actions=self.reading.actions),
             )
-            error.count = self.reading.actions
-            raise error
         if self.reading.value is None and self._hidden_size:
             self.added_value = orthogonal(nn.Linear(self._hidden_size, 1), gain=1.0)
         has_value = self.reading.value is not None or self.added_value is not None
@@ -321,10 +330,12 @@ class UserNetwork(ScreenNetwork):
             )
         if isinstance(error, Unreadable):
             return InputError(text)
-        flags = self._flags_that_fit()
-        if flags:
-            return InputError(
-                f"{text} It was written for other screens than ({shape}). Use {flags}."
+        if fits := self._screens_that_fit():
+            is_another_stack = 1 < fits[0] <= 4 and fits[1:] == self.spaces.observation_shape[1:]
+            flags = f"--frame-stack {fits[0]}" if is_another_stack else USUAL_SCREENS[fits]
+            return _misfit(
+                f"{text} It was written for observations {fits}, and not ({shape}). Use {flags}.",
+                replace(self.spaces, observation_shape=fits),
             )
         if self.module is None:
             return InputError(
@@ -343,15 +354,16 @@ class UserNetwork(ScreenNetwork):
         made_of = getattr(getattr(self.code.target.__init__, "__code__", None), "co_names", ())
         return any(name.startswith(("LSTM", "GRU", "RNN")) for name in made_of)
 
-    def _flags_that_fit(self) -> str | None:
+    def _screens_that_fit(self) -> tuple[int, ...] | None:
         """Makes the module for each of the usual screens in turn, until it runs."""
         spaces, module = self.spaces, self.module
         try:
-            for shape, flags in USUAL_SCREENS.items() if spaces.pixels else ():
+            is_flat_pong = spaces.observation_shape[0] % PONG_SIZE**2 == 0
+            for shape in USUAL_SCREENS if spaces.pixels or is_flat_pong else ():
                 self.spaces = replace(spaces, observation_shape=shape)
                 with torch.random.fork_rng(devices=[]), contextlib.suppress(InputError):
                     self._make()
-                    return flags
+                    return shape
             return None
         finally:
             self.spaces, self.module = spaces, module
@@ -382,9 +394,11 @@ class UserNetwork(ScreenNetwork):
 
     def describe(self) -> str:
         takes = f"observations {self.spaces.observation_shape}"
-        if self.spaces.pixels:
+        if self.spaces.pixels and not self.spaces.float_pixels:
             scale = 255 if self.takes_bytes else 1
             takes = f"screens {self.spaces.observation_shape} from 0 to {scale}"
+        elif self.takes_bytes and self.spaces.scaled_pixels:
+            takes += " times 255"
         text = f"Network: {self.name} takes {takes}"
         text += ", with the channels last" * self.channels_last
         text += " and its past actions" * self.uses_past_actions
@@ -446,6 +460,25 @@ class Columns(nn.Module):
 
     def forward(self, columns: Tensor) -> Tensor:
         return columns[:, self.start : self.end]
+
+
+def written_for(reference: str, spaces: Spaces) -> Spaces:
+    """`spaces`, but with the observations and the number of actions that the network needs."""
+    return _written_for(reference, spaces, identity(reference))
+
+
+@lru_cache
+def _written_for(reference: str, spaces: Spaces, code: str) -> Spaces:
+    try:
+        with plain_torch(), torch.random.fork_rng(devices=[]):
+            UserNetwork(spaces, reference)
+    except Misfit as error:
+        # Its actions show only once it runs.
+        runs = error.spaces.observation_shape == spaces.observation_shape
+        return error.spaces if runs else _written_for(reference, error.spaces, code)
+    except InputError:
+        pass  # the run will say what is wrong with it
+    return spaces
 
 
 def as_trained(reference: str, spaces: Spaces, weights: Mapping[str, Any]) -> str:

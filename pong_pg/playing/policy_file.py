@@ -105,9 +105,7 @@ def open_policy(
     if callable(screens):
         screens = reference_to(screens)
     if not is_our_file(path):
-        if screens is not None:
-            raise InputError(f"{path} is played on the course's screens. Leave out --screens.")
-        return extension("foreign policy")(path, network)
+        return extension("foreign policy")(path, network, screens)
     return load_policy(path, network, screens)
 
 

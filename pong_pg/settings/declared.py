@@ -72,7 +72,7 @@ class RunOptions:
         "for Pong, then dense layers; cnn (small), nature (large): ordinary convolutional "
         "networks; pong: a convolution designed for Pong; course, course-binary: the "
         "course's; mlp: dense layers, for vectors; pong-tiny, mlp-tiny: for eppo; or your own"
-        " as FILE.py:CLASS",
+        " trunk or whole policy, as FILE.py:CLASS or FILE.py:CLASS(ARGUMENTS)",
     )
     critic: str = setting(
         "shared",

@@ -287,7 +287,7 @@ def _read_axes(source: str, asked: Any) -> list[Axis]:
     axes = {}
     for key, values in _keys_and_values(asked):
         if isinstance(values, str):
-            values = [value.strip() for value in values.split(",")]
+            values = _split_at_commas(values)
         count = len(values) if hasattr(values, "__len__") else 0
         check_size(count)
         if not key or not count or "" in list(values):
@@ -303,6 +303,17 @@ def _read_axes(source: str, asked: Any) -> list[Axis]:
             read = [read_options(f"x={value}", source)["x"] for value in values]
             axes[name] = _distinct([Choice(f"{name}={x}", {name: x}, {name: x}) for x in read])
     return list(axes.values())
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """A comma among a network's arguments, as in net.py:Net(4, 6), is part of the value."""
+    values: list[str] = []
+    for part in text.split(","):
+        if values and values[-1].count("(") > values[-1].count(")"):
+            values[-1] += f",{part}"
+        else:
+            values.append(part)
+    return [value.strip() for value in values]
 
 
 def _axis(setting: str, values: Any, prefix: str = "") -> Axis:

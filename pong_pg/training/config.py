@@ -7,7 +7,6 @@ their own, in a class method named `conflicts`.
 
 from collections.abc import Collection, Iterator
 from dataclasses import InitVar, asdict, field, make_dataclass
-from pathlib import Path
 from typing import Any
 
 from pong_pg.algorithms.choose import declared_algorithm
@@ -24,6 +23,7 @@ from pong_pg.support.errors import InputError
 from pong_pg.training.code import NAMES_CODE, anchored
 from pong_pg.training.resolving import MAX_ROLLOUT_BYTES, recipe_for, unread
 from pong_pg.training.saved import SAVED, opened, read_entries, record_of, resolve_from
+from pong_pg.usercode.references import without_folder
 
 # These choose the recipe, or have no bearing on what is learned.
 _NOT_OF_THE_RECIPE = {"algo", "env", "network", "preset", "seed", "out", "init"}
@@ -132,7 +132,7 @@ def as_flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
     if name in NAMES_CODE:
-        value = Path(value).name
+        value = without_folder(value)
     return f"{flag(name)} {value}"
 
 

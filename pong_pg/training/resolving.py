@@ -5,6 +5,7 @@
 
 import inspect
 import math
+from typing import Any
 
 from pong_pg import recipes
 from pong_pg.algorithms.base import Algorithm
@@ -12,7 +13,8 @@ from pong_pg.algorithms.choose import built_in_parent, declared_algorithm, own_m
 from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
 from pong_pg.games.choose import game_class
 from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS
-from pong_pg.networks.network import RECENT_ACTIONS
+from pong_pg.networks.network import RECENT_ACTIONS, Spaces
+from pong_pg.networks.own import written_for
 from pong_pg.networks.policy import network_class
 from pong_pg.rollouts.rollout import NAMES
 from pong_pg.settings.choosing import Recipe, find_recipe, with_implied
@@ -55,6 +57,8 @@ def resolve(given: Settings, opens_files: bool = True) -> Settings:
     settings |= game_class(env).said_by_id(env)
     settings |= of_files
     settings |= with_implied(given)
+    if opens_files and not {"actions", "frame_stack"} <= asked.keys():
+        settings |= {k: v for k, v in _needed_by_own_network(settings).items() if k not in asked}
     if opens_files:
         settings |= _affordable_rollout(settings, given)
     return settings | _affordable_scoring(settings) | given
@@ -90,6 +94,24 @@ def _brought_by_files(given: Settings) -> Settings:
     if has_course_signature(with_implied(given).get("objective", "")):
         brought["preset"] = "course"
     return brought
+
+
+def _needed_by_own_network(settings: Settings) -> Settings:
+    """A user's network for Pong may have a fixed number of actions, and of screens."""
+    kind = game_class(settings["env"])
+    if not is_reference(settings["network"]) or not kind.action_counts:
+        return {}
+    game: Any = take(kind, settings)
+    shape = game.observation_shape
+    ours = Spaces(shape, len(shape) == 3, kind.action_counts[settings["actions"]])
+    theirs = written_for(settings["network"], ours)
+    names = {count: name for name, count in kind.action_counts.items()}
+    needed: Settings = {"actions": names.get(theirs.actions, settings["actions"])}
+    stack, *screen = theirs.observation_shape
+    # With one screen it could not see the ball move, so it was written for a difference.
+    if stack > 1 and (game.frame_stack, *screen) == shape:
+        needed["frame_stack"] = stack
+    return needed
 
 
 def _affordable_rollout(settings: Settings, given: Settings) -> Settings:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pong_pg.playing.policy_file import pack_policy, save_policy
+from pong_pg.playing.policy_file import load_policy, pack_policy, save_policy
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import Diverged, InputError, command, first_line, require_extra
 from pong_pg.support.files import LOCK_NAME, locked, visible_files, writing
@@ -33,6 +33,7 @@ from pong_pg.training.folder import (
 )
 from pong_pg.training.init import describe_start
 from pong_pg.training.trainer import Row, Trainer, open_trainer
+from pong_pg.usercode.references import is_reference
 
 log = logging.getLogger(__name__)
 OnUpdate = Callable[[dict[str, Any], int], None]
@@ -169,7 +170,7 @@ def _run(
     try:
         with stop_requests(defer=False), plain_torch(), kept_env(config.as_dict(), folder.path):
             checkpoint = load_checkpoint(folder)
-            to_train = _on_the_same_engine(config, checkpoint)
+            to_train = _with_the_same_network(_on_the_same_engine(config, checkpoint), folder)
             with open_trainer(to_train) as trainer, contextlib.ExitStack() as stack:
                 loop = Loop(trainer, folder, checkpoint, started)
                 done = trainer.budget.steps
@@ -212,6 +213,18 @@ def _on_the_same_engine(config: Config, checkpoint: dict[str, Any] | None) -> Co
         return config
     log.info("Using ALE rather than the fast engine: this run began on ALE.")
     return Config.restored(config.as_dict() | {"engine": "ale"}, config.given)
+
+
+def _with_the_same_network(config: Config, folder: RunFolder) -> Config:
+    """Reads a user's network as it was read when the run began, perhaps by an earlier release."""
+    if not is_reference(config.network):
+        return config
+    screens = config.screens if is_reference(config.screens) else None
+    try:
+        network = load_policy(folder / "policy.pt", config.network, screens).policy.network
+    except InputError:  # it is a new run, or only its checkpoint is left
+        return config
+    return Config.restored(config.as_dict() | {"network": network}, config.given)
 
 
 def _short(algo: str) -> str:

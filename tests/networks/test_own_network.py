@@ -10,6 +10,7 @@ import pong_pg
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import open_policy
+from pong_pg.training.trainer import open_trainer
 from tests.helpers import TINY, write
 
 SOURCE = """
@@ -161,6 +162,7 @@ GRU = "nn.GRUCell(16, 16)"
         (dict(body="self.z(x)", width=4), "4 actions, but the game has 3"),
         (dict(body="self.z(x)", width=14, told="n_actions=14"), "14 actions, but"),
         (dict(shape=(4, 84, 84)), "Use --screens pong --frame-stack 2"),
+        (dict(shape=(3, 80, 80)), "Use --frame-stack 2"),
         (dict(size=256), "--screens FILE.py:FUNCTION"),
         (dict(told="shape, width"), "Write its arguments out"),
         (dict(told="a", details="(open('ran', 'w'))"), "unknown name"),
@@ -220,6 +222,43 @@ def test_every_layer_of_a_whole_policy_learns_and_it_loads_by_its_name_alone(set
     names = ["trunk.module.conv.weight", "trunk.module.head.bias", f"{critic}.module.critic.weight"]
     for name in [*names, "trunk.module.extra.running_var"]:
         assert not torch.equal(before[name], after[name]), name
+
+
+@pytest.mark.parametrize(
+    ("body", "width", "actions"),
+    [("self.z(x).sigmoid()", 1, "two"), ("self.z(x)", 3, "three"), ("self.z(x)", 6, "all")],
+)
+def test_the_numbers_of_actions_and_of_screens_follow_from_the_network(body, width, actions):
+    write_network(body, width=width)
+    config = pong_pg.Config(network="net.py:Net", preset="quick")
+    assert (config.actions, config.frame_stack) == (actions, 2)
+    other = "three" if actions == "two" else "two"
+    with pytest.raises(pong_pg.InputError, match="--actions two, three or all"):
+        pong_pg.train(SETTINGS | {"actions": other})
+
+
+@pytest.mark.parametrize(("result", "factor"), [("/ 255", 255), ("* 1.0", 1)])
+def test_floats_reach_a_network_that_divides_on_the_scale_of_bytes(result, factor):
+    write_network(
+        seen="x / 255", more=f"def screen(frame): return frame[34:194:2, ::2, 0] {result}"
+    )
+    with open_trainer(pong_pg.Config(**SETTINGS, screens="net.py:screen")) as trainer:
+        screens, trunk = trainer.collector.collect().inputs[-1], trainer.policy.trunk
+    assert screens.max() * factor == pytest.approx(236, abs=30)
+    torch.testing.assert_close(trunk(screens), trunk.module(screens * factor))
+
+
+def test_a_run_of_an_earlier_release_is_still_read_as_a_trunk_of_floats():
+    """Such a run's files are those of a run with both words, but for the words themselves."""
+    write_network("self.z(x).softmax(1)", seen="x / 255")
+    settings = SETTINGS | {"network": "net.py:Net+features+floats", "actions": "three"}
+    run = pong_pg.train(settings).out
+    expected = open_policy(run, "net.py:Net").policy(SCREENS)
+    config = run / "config.toml"
+    config.write_text(config.read_text().replace("+features+floats", ""))
+    torch.save(torch.load(run / "policy.pt") | {"network": "net.py:Net"}, run / "policy.pt")
+    torch.testing.assert_close(open_policy(run, "net.py:Net").policy(SCREENS), expected)
+    assert pong_pg.resume(run, steps=320).steps == 320
 
 
 def test_batch_norm_learns_the_statistics_of_what_it_is_shown():

@@ -1,6 +1,8 @@
 """A network of the user's own that trains must also load, play and export."""
 
 import shlex
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,9 @@ from torch import nn
 
 import pong_pg
 from pong_pg.playing.export import PolicyModule, export
-from pong_pg.playing.policy_file import SavedPolicy
+from pong_pg.playing.policy_file import SavedPolicy, open_policy
 from tests.helpers import TINY, write
-from tests.networks.test_own_network import CLEANRL, SCREENS, policy_of
+from tests.networks.test_own_network import CLEANRL, SCREENS, policy_of, write_network
 from tests.playing.onnx_files import assert_same_in_onnx
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "steps": 64, "curve": False, "out": "run"}
@@ -118,3 +120,28 @@ def test_a_whole_policy_exports(parts):
     torch.testing.assert_close(
         policy(SCREENS)[0].softmax(1), PolicyModule(saved)(SCREENS, torch.zeros(7, 4))[0]
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*retrieve source")
+@pytest.mark.parametrize("form", ["state_dict", "module", "legacy", "parallel", "progress"])
+def test_a_course_file_opens_when_its_class_is_named(form, monkeypatch):
+    body = "self.head(self.extra(self.hidden(x))).sigmoid()"
+    write_network(body, width=1, extra="nn.BatchNorm1d(16)")
+    source = types.ModuleType("theirs")
+    monkeypatch.setitem(sys.modules, "theirs", source)
+    exec(Path("net.py").read_text(), vars(source))
+    theirs, screens = source.Net(), SCREENS / 255
+    theirs(screens)  # so that it has statistics
+    weights = theirs.eval().state_dict()
+    forms = {"state_dict": weights, "parallel": nn.DataParallel(theirs)}
+    saved = (forms | {"progress": {"best": 3, "weights": weights}}).get(form, theirs)
+    torch.save(saved, "PPO.policy", _use_new_zipfile_serialization=form != "legacy")
+    opened = open_policy("PPO.policy", "net.py:Net")
+    torch.testing.assert_close(opened.policy(screens)[0].softmax(1)[:, :1], theirs(screens))
+    assert (opened.game.screens, opened.game.course_timing) == ("course", True)
+
+    with pytest.raises(pong_pg.InputError, match=r"--network FILE.py:CLASS"):
+        open_policy("PPO.policy")
+    write_network("self.z(x).sigmoid()", width=1)
+    with pytest.raises(pong_pg.InputError, match=r"'extra.bias' is .* missing in the class"):
+        open_policy("PPO.policy", "net.py:Net")

@@ -4,12 +4,14 @@ Such a file is a pickle of a whole module. Here tensors are rebuilt from their b
 other class or function that the pickle names becomes an inert stand-in.
 """
 
+import contextlib
 import io
 import logging
 import pickle
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +23,11 @@ from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import MAX_POLICY_BYTES, SavedPolicy, load_policy
+from pong_pg.settings.declared import GAME_FIELDS
+from pong_pg.settings.values import read_values
 from pong_pg.support.errors import InputError
 from pong_pg.support.tensorfiles import LEGACY_MAGIC, read_checked
+from pong_pg.usercode.references import absolute_reference, is_reference
 
 log = logging.getLogger(__name__)
 GAME = Pong(frame_stack=2, actions="two", course_timing=True)
@@ -101,11 +106,21 @@ def may_be_course_file(path: Path) -> bool:
     return _LEGACY_START in start or path.suffix == ".policy"
 
 
-def open_course_policy(path: Path, network: str | None) -> SavedPolicy:
+def open_course_policy(path: Path, network: str | None, screens: str | None) -> SavedPolicy:
     if not may_be_course_file(path):
         return load_policy(path, network)  # which says what is wrong with it
+    if network and is_reference(network):
+        return _open_with_class(path, absolute_reference(network), screens)
     if network not in (None, "course", "course-binary"):
-        raise InputError(f"{path} is from the course. Its --network is course or course-binary.")
+        raise InputError(
+            f"{path} is from the course. Its --network is course, course-binary, or your own "
+            "class as FILE.py:CLASS."
+        )
+    if screens is not None:
+        raise InputError(
+            f"{path} is played on the course's screens. Leave out --screens, or name your class "
+            "with --network FILE.py:CLASS."
+        )
     policy = _load(read_checked(path, MAX_POLICY_BYTES), path, network or "course")
     if network is None:
         log.warning(
@@ -113,6 +128,69 @@ def open_course_policy(path: Path, network: str | None) -> SavedPolicy:
             "greys are assumed. If yours were 0 and 1, add --network course-binary."
         )
     return SavedPolicy(policy, GAME)
+
+
+def _open_with_class(path: Path, network: str, screens: str | None) -> SavedPolicy:
+    """The user's class says what the layers do, and the file gives their weights, by name."""
+    if screens is None:
+        log.warning(
+            "A course policy does not say how its screens were preprocessed, so the course's "
+            "greys are assumed. If you had a function of your own, add --screens FILE.py:NAME."
+        )
+    elif is_reference(screens):
+        screens = absolute_reference(screens)
+    game = replace(GAME, **read_values(GAME_FIELDS, {"screens": screens or "course"}))
+    with contextlib.closing(game.make_envs(1, 1, copy=False)) as envs:
+        spaces = Spaces.of(envs.single_observation_space, envs.single_action_space)
+    with torch.random.fork_rng(devices=[]):
+        policy = Policy(spaces, network, "none")
+    trunk: Any = policy.trunk
+    if not trunk.has_heads:
+        raise InputError(f"{trunk.name} gives {trunk.reading}. Name the class of the whole policy.")
+    raw = read_checked(path, MAX_POLICY_BYTES)
+    with _understanding(raw, path):
+        root, storages = _read_zip(raw) if raw.startswith(b"PK") else _read_legacy(raw)
+        tensors = _weights_for(trunk.module, root, path)
+        weights = {name: _values(one, storages).reshape(one.shape) for name, one in tensors.items()}
+    if any(np.isnan(values).any() for values in weights.values()):
+        raise InputError(f"{path} holds weights that are not numbers: its training diverged.")
+    trunk.module.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
+    return SavedPolicy(policy, game)
+
+
+def _weights_for(module: torch.nn.Module, root: Any, path: Path) -> dict[str, _Tensor]:
+    """The file's tensors that are the module's, by their names in its `state_dict`."""
+    wanted = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
+    tensors = _by_name(_the_network(root, path, {tuple(p.shape) for p in module.parameters()}))
+    for wrapper in ("module.", "_orig_mod."):  # of DataParallel and torch.compile
+        if tensors.keys().isdisjoint(wanted):
+            tensors = {name.removeprefix(wrapper): one for name, one in tensors.items()}
+    unsaved = dict(module.named_buffers()).keys() - wanted.keys()
+    for name in sorted((wanted.keys() | tensors.keys()) - unsaved):
+        theirs = tuple(tensors[name].shape) if name in tensors else None
+        if theirs != wanted.get(name):
+            raise InputError(
+                f"the weights in {path} do not fit {type(module).__name__}: {name[:60]!r} is "
+                f"{theirs or 'missing'} in the file, and {wanted.get(name) or 'missing'} in the "
+                "class. Name the class as it was when the policy was saved."
+            )
+    return {name: tensors[name] for name in wanted}
+
+
+def _by_name(root: Any) -> dict[str, _Tensor]:
+    """A saved module's tensors, under the names that its `state_dict` would give them."""
+    if isinstance(root, dict):
+        return {str(name): one for name, one in root.items() if isinstance(one, _Tensor)}
+    tensors: dict[str, _Tensor] = {}
+    waiting = [("", root)]
+    for _ in range(1000):  # a pickle can hold cycles
+        if not waiting:
+            return tensors
+        prefix, module = waiting.pop()
+        own = _by_name(module.state["_parameters"] | module.state["_buffers"])
+        tensors |= {prefix + name: one for name, one in own.items()}
+        waiting += [(f"{prefix}{name}.", m) for name, m in module.state["_modules"].items() if m]
+    raise ValueError("too many modules")
 
 
 def blank_policy(network: str = "course") -> Policy:
@@ -124,7 +202,7 @@ def blank_policy(network: str = "course") -> Policy:
 def _load(raw: bytes, path: Path, network: str) -> Policy:
     policy = blank_policy(network)
     wanted = [tuple(parameter.shape) for parameter in policy.parameters()]
-    try:
+    with _understanding(raw, path):
         root, storages = _read_zip(raw) if raw.startswith(b"PK") else _read_legacy(raw)
         modules = list(_modules(_the_network(root, path, set(wanted))))
         while len(modules) > 1 and modules[0][0] in _WRAPPERS:
@@ -144,20 +222,26 @@ def _load(raw: bytes, path: Path, network: str) -> Policy:
         flat = np.concatenate([_values(tensors[shapes.index(s)], storages) for s in wanted])
         if not np.isfinite(flat).all():
             raise InputError(f"{path} holds weights that are not numbers: its training diverged.")
+    vector_to_parameters(torch.from_numpy(flat), policy.parameters())
+    return policy
+
+
+@contextlib.contextmanager
+def _understanding(raw: bytes, path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception:  # A pickle that we do not understand can fail in any way.
         if raw.startswith(b"PK"):  # An archive has checksums, and they were right.
             raise InputError(f"{path} was saved by torch, but holds no Pong policy.") from None
         raise InputError(f"{path} is damaged, or is not a saved policy. Copy it again.") from None
-    vector_to_parameters(torch.from_numpy(flat), policy.parameters())
-    return policy
 
 
 def _another_architecture(path: Path, difference: str) -> InputError:
     return InputError(
         f"{path} is a network of another architecture than the course's ({difference}). "
-        "Its forward() is not in the file, so it cannot be rebuilt safely."
+        "Its forward() is not in the file, so name its class with --network FILE.py:CLASS."
     )
 
 
@@ -243,4 +327,4 @@ def _oddity(kind: str, fields: dict[str, Any]) -> str | None:
 def _values(tensor: _Tensor, storages: dict[str, bytes]) -> np.ndarray:
     stored = np.frombuffer(storages[tensor.storage.key], tensor.storage.dtype)
     places = tensor.offset + np.tensordot(tensor.strides, np.indices(tensor.shape), 1)
-    return stored[places.ravel()].astype(np.float32)
+    return stored[places.ravel().astype(int)].astype(np.float32)
