@@ -3,9 +3,9 @@
 import contextlib
 import inspect
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -111,15 +111,15 @@ class UserNetwork(ScreenNetwork):
             self._adopt_heads()
 
     def from_observations(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        with self._last_hidden_layer() as hidden:
-            found = self._outputs(observations, past_actions)
+        found = self._outputs(observations, past_actions)
         if not self.has_heads:
             return found[0]
         columns = [self.reading.logits(found)]
         if self.reading.value is not None:
             columns.append(found[self.reading.value].reshape(-1, 1))
         elif self.added_value is not None:
-            columns.append(self.added_value(hidden[-1].reshape(-1, self.added_value.in_features)))
+            hidden, self._last_input[0] = self._last_input[0], None
+            columns.append(self.added_value(hidden.reshape(-1, self.added_value.in_features)))
         return torch.cat(columns, dim=1)
 
     def _outputs(self, observations: Tensor, past_actions: Tensor) -> list[Any]:
@@ -135,17 +135,6 @@ class UserNetwork(ScreenNetwork):
             inputs.append(one_hot(past_actions, self.spaces.actions).flatten(1))
         with self.code.running():
             return outputs(self.module, self.method, inputs, self._actions_to_ask_about)
-
-    @contextlib.contextmanager
-    def _last_hidden_layer(self) -> Iterator[list[Tensor]]:
-        """Catches the input of the module's last layer, if a critic has been added to that."""
-        caught: list[Tensor] = []
-        if self.added_value is None:
-            yield caught
-            return
-        layer = self.module.get_submodule(self._last_layer)
-        with layer.register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0])):
-            yield caught
 
     def make_head(self, outputs: int) -> nn.Module:
         return Columns(0, outputs) if self.has_heads else super().make_head(outputs)
@@ -271,10 +260,6 @@ class UserNetwork(ScreenNetwork):
                 "+features after its name.",
                 replace(self.spaces, actions=self.reading.actions),
             )
-        if self.reading.value is None and self._hidden_size:
-            self.added_value = orthogonal(nn.Linear(self._hidden_size, 1), gain=1.0)
-        has_value = self.reading.value is not None or self.added_value is not None
-        self.features = self.spaces.actions + has_value
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             for_actions = self._reached_by(self.reading.logits(self._try(*self._samples())))
         if not for_actions:
@@ -282,8 +267,19 @@ class UserNetwork(ScreenNetwork):
                 f"{self.name}'s output has no gradient, so it cannot learn. Look for a detach, a "
                 "no_grad, or a layer that is not an attribute of the module."
             )
+        if self.reading.value is None and self._hidden_size:
+            self._add_critic()
+        has_value = self.reading.value is not None or self.added_value is not None
+        self.features = self.spaces.actions + has_value
         trained = [name for name, p in self.named_parameters() if p.requires_grad]
         self._value_only = [name for name in trained if name not in for_actions]
+
+    def _add_critic(self) -> None:
+        """It reads the input of the module's last layer. A hook would keep the twin away."""
+        self.added_value = orthogonal(nn.Linear(self._hidden_size, 1), gain=1.0)
+        self._last_input: list[Any] = [None]
+        layer = self.module.get_submodule(self._last_layer)
+        layer.forward = partial(_noting_input, self._last_input, layer.forward)
 
     def _reached_by(self, output: Tensor) -> set[str]:
         """The names of the parameters that an output depends on."""
@@ -448,6 +444,11 @@ class UserNetwork(ScreenNetwork):
                     "Look for a mean, a norm, a softmax or a reshape that takes in the first axis."
                 )
         return rows
+
+
+def _noting_input(note: list[Any], forward: Callable[..., Any], input: Tensor, *others: Any) -> Any:
+    note[0] = input
+    return forward(input, *others)
 
 
 class Columns(nn.Module):

@@ -6,7 +6,7 @@ Nothing here goes by the names of layers, so any way of writing a softmax, say, 
 import contextlib
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +20,8 @@ from pong_pg.support.errors import InputError
 
 FEWEST_FEATURES = 8  # an output that is narrower than this is taken to be about the actions
 SMALLEST_PROBABILITY = 1e-12  # TRPO divides by its square, which a float must still hold
-# CleanRL's agents have one of these in place of `forward`.
-_METHODS = ("get_action_and_value", "get_action")
+# CleanRL's agents have one of these in place of `forward`, with the method that gives the value.
+_METHODS = {"get_action_and_value": "get_action_and_value", "get_action": "get_value"}
 _WEIGHTED_OPERATIONS = ("conv", "linear", "matmul", "mm", "addmm", "batch_norm", "layer_norm")
 
 Run = Callable[[], list[Any]]
@@ -69,45 +69,36 @@ class Reading:
 
 def method_of(module: nn.Module) -> str:
     """The name of the method to call."""
-    for name in _METHODS:
-        if (
-            hasattr(module, name)
-            and "action" in inspect.signature(getattr(module, name)).parameters
-        ):
+    for name, needs in _METHODS.items():
+        has_both = hasattr(module, name) and hasattr(module, needs)
+        if has_both and "action" in inspect.signature(getattr(module, name)).parameters:
             return name
     return "forward"
 
 
 def outputs(module: Any, method: str, inputs: Sequence[Tensor], actions: int) -> list[Any]:
-    """Calls the module, and lists the tensors and distributions that it returns."""
-    with _unchecked_distributions():
-        if method == "forward":
-            return list(_flattened(module(*inputs)))
-        # Asked about a column of all the actions, it broadcasts, and so gives (actions, B).
-        every_action = torch.arange(actions, device=inputs[0].device)[:, None]
-        _, log_probs, _, *values = getattr(module, method)(*inputs, action=every_action)
-        if not values and hasattr(module, "get_value"):
-            values = [module.get_value(*inputs)]
-        return [log_probs.transpose(0, 1), *values]
+    """Calls the module, and lists the tensors and distributions that it returns.
+
+    The methods are spelt out, since the compiler finds what code can reach by its names.
+    """
+    if method == "forward":
+        return _flattened(module(*inputs))
+    # Asked about a column of all the actions, it broadcasts, and so gives (actions, B).
+    every_action = torch.arange(actions, device=inputs[0].device)[:, None]
+    if method == "get_action_and_value":
+        _, log_probs, _, value = module.get_action_and_value(*inputs, action=every_action)
+    else:
+        log_probs = module.get_action(*inputs, action=every_action)[1]
+        value = module.get_value(*inputs)
+    return [log_probs.transpose(0, 1), value]
 
 
-def _flattened(result: Any) -> Iterator[Any]:
-    if isinstance(result, Mapping | tuple | list):
-        for part in result.values() if isinstance(result, Mapping) else result:
-            yield from _flattened(part)
-    elif result is not None:
-        yield result
-
-
-@contextlib.contextmanager
-def _unchecked_distributions() -> Iterator[None]:
-    """Torch checks a distribution with an `if` on its values, and that cannot be exported."""
-    before = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(before)
+def _flattened(result: Any) -> list[Any]:
+    if isinstance(result, dict):
+        result = list(result.values())
+    if isinstance(result, tuple | list):
+        return [leaf for part in result for leaf in _flattened(part)]
+    return [] if result is None else [result]
 
 
 def read_outputs(run: Run, module: nn.Module, gives: str, counts: Sequence[int | None]) -> Reading:

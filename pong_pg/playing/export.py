@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from pong_pg.networks.network import NO_ACTION, RECENT_ACTIONS, one_hot
 from pong_pg.playing.policy_file import SavedPolicy, plain_copy
@@ -117,7 +118,7 @@ def _to_onnx(
     """Records what `module` does to the examples, and returns that as an ONNX model."""
     free_batch = [{0: torch.export.Dim(BATCH)}] * len(examples)
     try:
-        with _quietly():
+        with _quietly(), _unchecked_distributions():
             program = torch.onnx.export(
                 module,
                 tuple(examples.values()),
@@ -146,6 +147,16 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _unchecked_distributions() -> Iterator[None]:
+    """Torch checks a distribution with an `if` on its values, and that cannot be exported."""
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(__debug__)  # which is torch's default
 
 
 def _first_axis(value: Any) -> Any:

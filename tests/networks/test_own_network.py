@@ -278,9 +278,18 @@ def test_a_layer_that_is_never_used_is_named():
     assert "head.weight, head.bias, critic.weight, critic.bias," in note
 
 
-@pytest.mark.parametrize("body", [TRUNK, "self.z(x).softmax(1)"])
-def test_it_trains_on_the_twin(body):
-    write_network(body, seen="x / 255")
+@pytest.mark.parametrize(
+    "parts",
+    [
+        dict(body=TRUNK),
+        dict(body="self.z(x).softmax(1)"),
+        dict(body="dict(pi=Categorical(logits=self.head(h := self.hidden(x))), v=self.critic(h))"),
+        dict(more=CLEANRL.format("get_action_and_value", ", self.v(x)")),
+    ],
+    ids=["trunk", "added critic", "distribution", "methods"],
+)
+def test_it_trains_on_the_twin(parts):
+    write_network(**parts, seen="x / 255")
     assert pong_pg.train(SETTINGS | {"compiled": True, "actions": "three"}).summary["compiled"]
 
 
