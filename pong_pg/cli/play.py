@@ -308,7 +308,8 @@ def _draw_pipeline(options: argparse.Namespace) -> None:
     if options.screens and options.source is None:  # It is to be seen before any training.
         draw_pipeline(Pong(screens=options.screens), options.pipeline)
     else:
-        draw_pipeline(open_game(options.source, options.screens), options.pipeline)
+        game = open_game(options.source, options.network, options.screens)
+        draw_pipeline(game, options.pipeline)
 
 
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:

@@ -109,11 +109,11 @@ def open_policy(
     return load_policy(path, network, screens)
 
 
-def open_game(source: str | Path | None, screens: str | None) -> Game:
-    """The game that a policy plays. Unlike the policy, it never needs the network's code."""
+def open_game(source: str | Path | None, network: str | None, screens: str | None) -> Game:
+    """The game that a policy plays. If the file is ours, this needs no network's code."""
     path = policy_file(source)
     if not is_our_file(path):
-        return open_policy(path, screens=screens).game
+        return open_policy(path, network, screens).game
     return _read_game(path, load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES), screens)
 
 

@@ -33,17 +33,19 @@ class OwnPipeline(Pipeline):
         return self.screens([frame.copy()], 1)[0]  # Many such functions write into their frame.
 
     def screens(self, frames: Iterable[np.ndarray], count: int) -> np.ndarray:
-        screens = np.empty((count, *self.shape), self.dtype)
+        screens = np.empty((count, *self._given_shape), self.dtype)
         with self.code.running():
-            for number, frame in enumerate(frames):
+            for screen, frame in zip(screens, frames, strict=True):
                 result = self._result(frame)
                 if result.shape != self._given_shape:
                     raise RunError(
                         f"{self.code.name} returned the shape {self._given_shape} for one frame, "
                         f"and {result.shape} for another"
                     )
-                np.copyto(screens[number], _regular(result), casting="same_kind")
-        return screens
+                np.copyto(screen, result, casting="same_kind")
+        if self.dtype != np.uint8 and not np.isfinite(screens).all():
+            raise RunError(f"{self.code.name} returned NaN or infinity")
+        return _regular(screens)
 
     def steps(
         self, frame: np.ndarray, frame_before: np.ndarray | None = None
@@ -73,7 +75,7 @@ class OwnPipeline(Pipeline):
         with self.code.running():
             results = [self._result(frame.copy()).copy() for frame in frames]
         self._given_shape = results[0].shape
-        self.shape = _regular(results[0]).shape
+        self.shape = _regular(results[0][None]).shape[1:]
         if len(self.shape) > 3 or not 0 < math.prod(self.shape) <= MOST_NUMBERS:
             raise InputError(
                 f"{name} returned the shape {self._given_shape}. A screen must have one to three "
@@ -84,8 +86,6 @@ class OwnPipeline(Pipeline):
         self.dtype = np.dtype(np.uint8 if is_brightness else np.float32)
 
         screens = self.screens((frame.copy() for frame in frames), len(frames))
-        if not np.isfinite(screens).all():
-            raise InputError(f"{name} gives NaN or infinity for an ordinary frame.")
         backwards = self.screens((frame.copy() for frame in reversed(frames)), len(frames))
         if not np.array_equal(screens, backwards[::-1]):
             raise InputError(
@@ -114,12 +114,13 @@ def _numbers(value: Any) -> np.ndarray | None:
     return array if array.dtype.kind in "biuf" else None
 
 
-def _regular(result: np.ndarray) -> np.ndarray:
-    """Without axes of length 1, and with any colours first, where torch's layers expect them."""
-    screen = np.atleast_1d(result.squeeze())
-    if screen.ndim == 3 and screen.shape[-1] <= MOST_COLOURS < screen.shape[0]:
-        return np.moveaxis(screen, -1, 0)
-    return screen
+def _regular(results: np.ndarray) -> np.ndarray:
+    """Drops a screen's axes of length 1, and puts colours first, where torch expects them."""
+    shape = [length for length in results.shape[1:] if length != 1] or [1]
+    screens = results.reshape(len(results), *shape)
+    if len(shape) == 3 and shape[-1] <= MOST_COLOURS < shape[0]:
+        return np.ascontiguousarray(np.moveaxis(screens, -1, 1))
+    return screens
 
 
 class _LineWatch:

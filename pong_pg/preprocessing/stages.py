@@ -37,7 +37,7 @@ def halve(picture: np.ndarray) -> np.ndarray:
 
 
 def keep_red(picture: np.ndarray) -> np.ndarray:
-    return picture[:, :, 0]
+    return picture[:, :, 0].copy()  # Later stages are quicker on bytes that lie side by side.
 
 
 def give_each_object_a_grey(reds: np.ndarray) -> np.ndarray:

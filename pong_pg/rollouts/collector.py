@@ -60,7 +60,8 @@ class Collector:
         if not self.started or self.options.fresh_rollouts:
             self.start_episodes()
         played = self.play()
-        _require_numbers(played)
+        if not isinstance(self.envs, AtariEnvs):  # Those check each screen as it is made.
+            _require_numbers(played)
 
         values = played.values
         if values is None:  # a separate critic can look at the whole rollout at once

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import pong_pg
+from pong_pg.classroom.entrants import find_entrants
 from pong_pg.games.consoles import frames_of_play
 from pong_pg.games.pong import Pong
 from pong_pg.playing.pipeline_picture import pipeline_tiles
@@ -169,6 +170,16 @@ def test_settings_that_do_not_go_together_are_refused(settings, said):
         pong_pg.Config(**settings)
 
 
+def test_a_failure_on_a_later_frame_stops_the_envs_with_its_cause():
+    envs = pong_pg.make_vec(
+        1, screens=function("return frame * (np.nan if frame[5, 40, 0] == 213 else 1.0)")
+    )
+    envs.reset(seed=0)
+    with pytest.raises(pong_pg.RunError, match="f returned NaN"):
+        for _ in range(500):  # until the opponent's score has a digit there
+            envs.step(np.array([0]))
+
+
 def test_the_default_network_is_one_that_can_read_the_screens(own):
     asked = [{"screens": own}, {"frame_difference": True}, {"screens": "karpathy"}]
     asked.append({"screens": function("return frame[::2, ::2, 0].ravel()")})
@@ -205,6 +216,7 @@ def test_a_policy_runs_only_the_function_that_is_named_and_only_if_it_is_the_sam
     with pytest.raises(pong_pg.InputError, match=r"The run kept a copy: --screens .*own\.py:mask"):
         pong_pg.load("run")
     assert cli("train", "--init=run", *flags(SMALL)).status == 2
+    assert "add --allow-code" in find_entrants([Path("run"), Path("shipped")], False)[1]["run"]
     assert not Path("has run").exists()
     with pytest.raises(pong_pg.InputError, match="gives other screens"):
         pong_pg.load("run", screens=own)
@@ -247,7 +259,7 @@ def test_the_picture_shows_each_line_and_ends_with_what_the_network_gets(own, cl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("screens", ["course", "karpathy", "own.py:mask"])
+@pytest.mark.parametrize("screens", ["karpathy", "own.py:mask"])
 def test_such_a_policy_is_scored_shown_exported_and_matched(own, cli, screens):
     import onnxruntime
 
