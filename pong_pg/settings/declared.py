@@ -162,7 +162,6 @@ class OtherAtariRules:
         "because some objects are drawn only on every second frame. An --env id without "
         "NoFrameskip in it changes the default to off",
         only_for=readers.OTHER_ATARI,
-        off=False,
     )
 
 
@@ -215,7 +214,6 @@ class RolloutOptions:
         "scaled: divided by the standard deviation of the returns so far",
         choices=("raw", "sign", "scaled"),
         only_for=readers.ADVANTAGES,
-        off="raw",
     )
 
 
@@ -290,7 +288,6 @@ class SurrogateOptions:
         "to compare with; none: no bonus",
         choices=("entropy", "cross-entropy", "taken-entropy", "none"),
         only_for=[readers.SURROGATE, readers.OUR_SIGNATURE, readers.SOME_ENTROPY],
-        off="none",
     )
     reduction: str = setting(
         "mean",
@@ -313,7 +310,6 @@ class SurrogateOptions:
         "how --clip shrinks during the run; see --lr-schedule",
         choices=SCHEDULES,
         only_for=[readers.SURROGATE, readers.CLIPPING],
-        off="constant",
     )
     clip_decay: float = setting(
         0.999,
@@ -323,7 +319,7 @@ class SurrogateOptions:
         only_for=[readers.SURROGATE, readers.CLIPPING, readers.exponential("clip_schedule")],
     )
     entropy: float = setting(
-        0.0,
+        0.01,
         "the weight of the exploration bonus; more keeps the policy more random",
         high=100,
         only_for=[readers.SURROGATE, readers.ENTROPY_BONUS],
@@ -333,7 +329,6 @@ class SurrogateOptions:
         "how --entropy shrinks during the run; see --lr-schedule",
         choices=SCHEDULES,
         only_for=[readers.SURROGATE, readers.ENTROPY_BONUS, readers.SOME_ENTROPY],
-        off="constant",
     )
     entropy_decay: float = setting(
         0.995,
@@ -358,7 +353,6 @@ class SurrogateOptions:
         "--kl-weight is doubled or halved to keep each update's KL near this; 0 keeps it fixed",
         high=10,
         only_for=[readers.SURROGATE, readers.KL_PENALTY, readers.ADAPTING],
-        off=0,
     )
     surrogate_options: str = setting(
         "",
@@ -402,7 +396,6 @@ class Optimisation:
         "0 at the end; exponential: by --lr-decay after each update",
         choices=SCHEDULES,
         only_for=readers.SCHEDULED_RATE,
-        off="constant",
     )
     lr_decay: float = setting(
         0.999,
@@ -443,7 +436,6 @@ class Optimisation:
         0.5,
         "a gradient that is longer than this is scaled down to this length; 0 never does so",
         only_for=readers.OPTIMISER,
-        off=0,
     )
 
     def scheduled(self, rate: float, progress: Progress) -> float:

@@ -55,7 +55,7 @@ def anchored(settings: Settings) -> Settings:
 
 def relocated(settings: Settings, owner: Path) -> Settings:
     """Name the copies where they are now, in case `owner` has been moved."""
-    return _renamed(settings, copies.relocated, init.relocated, owner)
+    return _renamed(settings, copies.relocated, copies.relocated, owner)
 
 
 def keep_code(settings: Settings, owner: Path, source: Path | None = None) -> Settings:
@@ -67,7 +67,7 @@ def keep_code(settings: Settings, owner: Path, source: Path | None = None) -> Se
     module = _env_module(settings)
     if module and not copies.is_copy(_env_copy(module, owner)):
         _keep_env(module, owner, source)
-    return _renamed(settings, copies.keep, init.keep, owner)
+    return _renamed(settings, copies.keep, copies.keep_policy, owner)
 
 
 def _keep_env(module: str, owner: Path, source: Path | None) -> None:
@@ -88,7 +88,7 @@ def kept_env(settings: Settings, owner: Path) -> contextlib.AbstractContextManag
 
 def identified(settings: Settings, owner: Path | None = None) -> Settings:
     """Name each file by its content, so that settings are equal just when their code is."""
-    known = _renamed(settings, copies.identity, init.identity)
+    known = _renamed(settings, copies.identity, copies.policy_identity)
     module = _env_module(settings)
     if module:
         copy = _env_copy(module, owner) if owner else None

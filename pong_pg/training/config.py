@@ -99,17 +99,13 @@ def settle(asked: Settings) -> tuple[Settings, Settings]:
 
 def given_in_vain(asked: Settings, settings: Settings) -> dict[str, Reader]:
     """The `asked` settings that their run would not read, each with a reader that it lacks."""
-    lacking = {
+    # Nobody is blamed for what `migrate` only takes to have been given.
+    inferred = asked.get(SAVED, {}).get("inferred", {})
+    return {
         name: reader
         for name, reader in unread(settings).items()
-        if name in asked and asked[name] != FIELDS[name].metadata["off"]
+        if name in asked and asked[name] not in (FIELDS[name].metadata["off"], inferred.get(name))
     }
-    saved = asked.get(SAVED)
-    repeated = [name for name in lacking if saved and saved["given"].get(name) == asked[name]]
-    if saved and repeated:  # earlier releases accepted such settings, and their configs stay valid
-        for name in unread(saved["given"] | saved["supplied"]).keys() & repeated:
-            del lacking[name]
-    return lacking
 
 
 def describe_recipe(config: Config) -> str:

@@ -228,8 +228,8 @@ class RunFolder:
         return entries
 
     def write_config(self, config: Config) -> None:
-        record = record_of(config.as_dict(), config.given)
         not_read = unread(config.as_dict())
+        record = record_of(config.as_dict(), config.given.keys() - not_read.keys())
         supplied = record["supplied"].items()
         sections = {
             "These were given.": record["given"],

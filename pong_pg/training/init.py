@@ -1,14 +1,11 @@
 """--init: a run that starts from a saved policy, of which it keeps a copy in `code/`."""
 
-import hashlib
 from dataclasses import asdict
-from pathlib import Path, PureWindowsPath
 
 from pong_pg.games.choose import game_class
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import (
-    MAX_POLICY_BYTES,
     SavedPolicy,
     is_our_file,
     open_policy,
@@ -16,8 +13,6 @@ from pong_pg.playing.policy_file import (
 )
 from pong_pg.settings.values import Settings
 from pong_pg.support.errors import InputError
-from pong_pg.support.files import write_tree
-from pong_pg.support.tensorfiles import read_checked
 from pong_pg.usercode.references import is_reference
 
 
@@ -110,35 +105,3 @@ def _open(source: str, network: str | None, screens: str | None) -> SavedPolicy:
 def anchored(source: str) -> str:
     """The whole path of the policy's file."""
     return str(policy_file(source).resolve())
-
-
-def keep(source: str, owner: Path) -> str:
-    """Copy the policy into the run or study `owner`, and return the path of the copy."""
-    if Path(source).parent.parent == owner.resolve() / "code":
-        return source
-    path = policy_file(source)
-    content = read_checked(path, MAX_POLICY_BYTES)
-    place = f"code/init-{_digest(content)}/{path.name}"
-    write_tree(owner, {place: content})
-    return str(owner.resolve() / place)
-
-
-def relocated(source: str, owner: Path) -> str:
-    """Where the copy is now, in case `owner` has been moved."""
-    copy = owner.resolve().joinpath(*PureWindowsPath(source).parts[-3:])
-    return str(copy) if _is_copy(source) and copy.is_file() else source
-
-
-def identity(source: str) -> str:
-    """A name that is the same for the same policy, wherever its file is."""
-    if _is_copy(source):
-        return f"policy {PureWindowsPath(source).parent.name.removeprefix('init-')}"
-    return f"policy {_digest(read_checked(policy_file(source), MAX_POLICY_BYTES))}"
-
-
-def _is_copy(source: str) -> bool:
-    return PureWindowsPath(source).match("code/init-????????????/*")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]

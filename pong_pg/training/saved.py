@@ -43,8 +43,8 @@ def read_entries(entries: Mapping[str, Any]) -> Settings:
         read[SPELLED_OUT] = str(entries[SPELLED_OUT])
     if entries.get(SAVED) is not None:
         try:
-            parts = {part: read_settings(entries[SAVED][part]) for part in ("given", "supplied")}
-        except (TypeError, KeyError, AttributeError):
+            parts = {part: read_settings(values) for part, values in entries[SAVED].items()}
+        except AttributeError:
             raise InputError(f"`{SAVED}` is not as pong_pg wrote it. Restore it.") from None
         read[SAVED] = parts
     return read
@@ -104,11 +104,11 @@ def as_it_runs(entries: Settings) -> Settings:
 def migrate(entries: Settings) -> Settings:
     """Turn a config that any release saved into today's form. Other entries stay as they are."""
     if SAVED in entries:
-        given, supplied = entries[SAVED]["given"], entries[SAVED]["supplied"]
+        given, supplied = (entries[SAVED].get(part, {}) for part in ("given", "supplied"))
         added = {name: value for name, value in BEFORE_IT_EXISTED.items() if name not in given}
         if not _is_complete(added | supplied | given):
             raise InputError(f"`{SAVED}` is not as pong_pg wrote it. Restore it.")
-        return entries | {SAVED: {"given": given, "supplied": added | supplied}}
+        return entries | {SAVED: entries[SAVED] | {"given": given, "supplied": added | supplied}}
 
     lines = {name: value for name, value in entries.items() if name != SPELLED_OUT}
     if SPELLED_OUT not in entries and not _is_complete(BEFORE_IT_EXISTED | lines):
@@ -122,7 +122,7 @@ def migrate(entries: Settings) -> Settings:
     usual = resolve(given, opens_files=False)
     given |= {name: before[name] for name in usual.keys() & before if before[name] != usual[name]}
     record = record_of(usual | before, given)
-    return record["given"] | lines | {SAVED: record}
+    return record["given"] | lines | {SAVED: record | {"inferred": record["given"]}}
 
 
 def _is_complete(settings: Settings) -> bool:

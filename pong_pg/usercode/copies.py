@@ -10,7 +10,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from pong_pg.support.errors import InputError
-from pong_pg.support.files import files_under, write_tree
+from pong_pg.support.files import files_under, reading, write_tree
 from pong_pg.usercode.references import (
     cells_with_rare_magics,
     code_cells,
@@ -23,8 +23,8 @@ from pong_pg.usercode.references import (
 )
 
 ORIGIN = "origin.txt"  # this file marks a copy, and names the folder that it was made from
-# A reference to a copy holds code/DIGEST/FILE:NAME.
-_COPY = re.compile(r"[\\/]code[\\/]([0-9a-f]{12})[\\/]([^\\/:]+):(\w+(?:[(+].*)?)$")
+# A reference to a copy holds code/DIGEST/FILE:NAME, and that of a policy code/init-DIGEST/FILE.
+_COPY = re.compile(r"[\\/]code[\\/]((?:init-)?[0-9a-f]{12})[\\/]([^\\/:]+)(:\w+(?:[(+].*)?|)$")
 
 
 def is_copy(folder: Path) -> bool:
@@ -47,14 +47,33 @@ def keep(reference: str, owner: Path) -> str:
     return parse_reference(reference).in_file(folder / path.name)
 
 
+def keep_policy(path: str, owner: Path) -> str:
+    """As `keep`, for the file of a policy that a run starts from."""
+    copy = owner.resolve() / "code" / f"init-{_policy_digest(path)}" / Path(path).name
+    if Path(path) != copy:
+        write_tree(copy.parent, {copy.name: Path(path).read_bytes()})
+    return str(copy)
+
+
+def policy_identity(path: str) -> str:
+    return f"policy {_policy_digest(path)}"
+
+
+def _policy_digest(path: str) -> str:
+    if match := _COPY.search(path):
+        return match[1].removeprefix("init-")
+    with reading(Path(path)), Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+
+
 def relocated(reference: str, owner: Path) -> str:
     """Points a reference to a copy at the place where `owner`, its run or study, now lies."""
     match = _COPY.search(reference)
     if not match:
         return reference
-    digest, file_name, name = match.groups()
-    path = owner.resolve() / "code" / digest / file_name
-    return f"{path}:{name}" if path.is_file() else reference
+    folder, file_name, name = match.groups()
+    path = owner.resolve() / "code" / folder / file_name
+    return f"{path}{name}" if path.is_file() else reference
 
 
 def identity(reference: str) -> str:

@@ -8,7 +8,9 @@ import torch
 
 import pong_pg
 from pong_pg.playing.policy_file import open_policy
+from pong_pg.training.folder import RunFolder
 from tests.helpers import DATA, TINY, Stop, flags, flatten, stop_after
+from tests.studies.conftest import no_workers, only_tables  # noqa: F401
 
 SHORT = TINY | {"steps": 64}
 
@@ -100,6 +102,7 @@ def test_the_run_needs_nothing_but_its_own_folder(tiny_run):
     assert torch.equal(weights(pong_pg.resume(Path("cut").rename("moved")).out), weights(whole))
 
 
+@pytest.mark.usefixtures("no_workers", "only_tables")
 def test_a_study_compares_starts_and_notices_another_policy(tiny_run):
     def study():
         size = dict(num_envs=2, rollout_steps=32, steps=64, eval_games=1, seeds=1, workers=1)
@@ -108,7 +111,7 @@ def test_a_study_compares_starts_and_notices_another_policy(tiny_run):
         )
 
     assert list(study().comparisons[0]["differences"]) == ["init"]
-    assert "Noise and reuse" in Path("s/report.html").read_text(encoding="utf-8")
+    assert "gradient_variance" in RunFolder(Path("s/old/seed-0")).read_metrics()
     shutil.copy(tiny_run / "policy-untrained.pt", tiny_run / "policy.pt")
     with pytest.raises(pong_pg.InputError, match="Choose another --out"):
         study()

@@ -12,6 +12,7 @@ from pong_pg.training.folder import RunFolder
 from tests.helpers import NO_CLOSING, ROOT, TINY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("network", "steps"), [("correlation", 300_000), ("cnn", 250_000)])
 def test_training_wins_many_more_points(network, steps):
     settings = dict(network=network, preset="quick", steps=steps, workers=1, curve=False)
@@ -20,6 +21,7 @@ def test_training_wins_many_more_points(network, steps):
     assert won[-1] > 0.2  # Random play wins about 0.03 of its points.
 
 
+@pytest.mark.slow
 def test_the_one_file_example_runs():
     command = [sys.executable, ROOT / "examples" / "ppo.py", "0", "1"]
     env = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -17,6 +17,7 @@ from pong_pg.training.folder import RunFolder
 from pong_pg.training.saved import read_config
 from pong_pg.usercode.objects import _Unpickler
 from tests.helpers import DATA
+from tests.studies.conftest import no_workers, only_tables  # noqa: F401
 
 
 @pytest.fixture(params=sorted(DATA.glob("release-*")), ids=lambda path: path.name)
@@ -65,6 +66,7 @@ def test_a_pickle_finds_our_public_names_in_the_modules_that_they_have_left():
         found("not_ours", "Config")
 
 
+@pytest.mark.usefixtures("no_workers", "only_tables")
 def test_the_tuned_study_of_the_second_release_takes_another_seed(cli):
     out = shutil.copytree(DATA / "release-2" / "study", Path("study"))
     before = load_study(out).variants
@@ -78,6 +80,7 @@ def test_the_tuned_study_of_the_second_release_takes_another_seed(cli):
         assert added.read_settings().items() >= variant.tuned.items()
 
 
+@pytest.mark.usefixtures("no_workers", "only_tables")
 def test_the_first_releases_study_opens_with_nothing_left_to_run(cli):
     study = shutil.copytree(DATA / "release-1" / "study", Path("study"))
     status, out, _ = cli("compare", "--out", study)
@@ -110,3 +113,36 @@ def test_a_newer_format_is_refused(release, cli, file):
 def test_an_old_config_starts_the_same_run_whatever_the_recipes_have_gained(run):
     again = pong_pg.Config(**read_config(DATA / run / "config.toml")).as_dict()
     assert again.items() >= RunFolder(DATA / run).read_settings().items()
+
+
+@pytest.mark.usefixtures("no_workers", "only_tables")
+def test_a_study_with_tasks_is_found_by_its_command_and_takes_another_seed(cli):
+    shutil.copytree(DATA / "format-2" / "studies", "studies")
+    (out,) = Path("studies").iterdir()
+    before = load_study(out)
+    assert [task.name for task in before.tasks] == ["epochs=1", "epochs=2"]
+    status, said, _ = cli(*before.commands[0].split()[1:], "--seeds=2")
+    assert status == 0
+    assert f"4 runs to do, in {out}" in said
+    for variant in before.variants:
+        old, new = (RunFolder(out / variant.folder / f"seed-{seed}") for seed in (0, 1))
+        assert new.read_settings() == old.read_settings() | {"seed": 1}
+    assert pong_pg.resume(old.path, steps=96).steps == 96
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ('surrogate = "clip"', 'surrogate = "spo"', {"objective": "spo"}),
+        ('objective = "clip"', 'objective = "spo"', {"surrogate": "spo"}),
+        ('surrogate = "clip"', 'surrogate = "clip-sum"', {"reduction": "sum", "critic": "none"}),
+        ('preset = "default"', 'preset = "quick"', {"preset": "quick", "sticky": 0}),
+        ("max_kl = 0.01", "max_kl = 0.5", {"max_kl": 0.5}),  # which PPO never read
+    ],
+)
+def test_an_old_config_may_be_edited(old, new, expected):
+    text = (DATA / "release-2" / "run" / "config.toml").read_text()
+    assert old in text
+    Path("config.toml").write_text(text.replace(old, new))
+    config = pong_pg.Config(**read_config(Path("config.toml")))
+    assert config.as_dict().items() >= (expected | {"num_envs": 2}).items()
