@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -123,7 +121,7 @@ def test_eppo_narrows_its_search_and_its_steps_together():
 
 def test_eppos_narrowing_keeps_to_a_short_or_extended_budget():
     small = {"env": "Delayed-v0", "lr": 1e-4, "search_narrowing": 0.01, "out": "run"}
-    pong_pg.train(replace(probe_config("eppo", **small, **NO_CLOSING), steps=1))
+    pong_pg.train(probe_config("eppo", 1, **small, **NO_CLOSING))
     spreads = RunFolder(pong_pg.resume("run", steps=4 * 96).out).read_metrics()["search_std"]
     assert spreads == pytest.approx([0.5 * 0.01**part for part in (1, 2 / 4, 3 / 4, 1)], rel=1e-2)
 

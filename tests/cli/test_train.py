@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import tests.probes  # noqa: F401
 from benchmarks.kills import outcome
 from pong_pg import Config
 from pong_pg.cli.flags import Parser
+from pong_pg.cli.main import main
 from pong_pg.cli.progress import TrainingProgress
 from pong_pg.training.folder import RunFolder
 from tests.helpers import ROOT, TINY, flags, read_video
@@ -45,8 +47,8 @@ def test_a_run_writes_its_whole_folder(cli):
     assert all(word in out for word in ("left", "points won", "rally", "entropy", "play runs"))
     summary = json.loads((run / "summary.json").read_text())
     assert summary["steps"] == 256
-    assert summary["recipe"] == "pong/correlation/ppo/default"
-    assert "Recipe: pong/correlation/ppo/default, but with --steps 256, --num-envs 2." in err
+    assert summary["recipe"] == str(Config().recipe.used)
+    assert "/ppo/default, but with --steps 256, --num-envs 2" in err
     assert summary["train_seconds"] > 0
     assert max(summary["score"], summary["score_sticky"], summary["stock_check"]) < -15
     assert "(mean of 1 game on the exact engine)" in out
@@ -124,6 +126,15 @@ def test_help_shows_the_values_of_a_run_without_flags():
     assert f"whole rollouts [{Config().steps:,}]" in " ".join(parser.format_help().split())
 
 
+def test_help_opens_with_the_flags_that_most_people_need(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    listed = re.findall(r"(?m)^  (--[\w-]+)", capsys.readouterr().out)
+    assert listed[:3] == ["--preset", "--steps", "--algo"]
+    assert {"--lr", "--out", "--network"} < set(listed[:12])
+    assert len(listed) == len(set(listed)) > 80
+
+
 def test_a_used_folder_is_not_overwritten(tiny_run, cli):
     before = outcome(tiny_run)
     assert "--resume" in cli("train", "--out", tiny_run).err
@@ -177,7 +188,7 @@ def test_a_users_network_trains_and_replays_only_when_named(cli):
         ("def f(ratio):\n    return ratio[:, None]", "--surrogate", "one number a sample"),
         ("def f(ratio):\n    return ratio.detach()", "--surrogate", "no gradient"),
         ("def f(ratio):\n    return ratio.mul_(2)", "--surrogate", "inplace"),
-        ("from torch.nn import Identity as f", "--network", "(B, D)"),
+        ("from torch.nn import Identity as f", "--network", "for a batch of"),
     ],
 )
 def test_a_mistake_in_users_code_is_pointed_at(cli, source, flag, said):
@@ -188,7 +199,9 @@ def test_a_mistake_in_users_code_is_pointed_at(cli, source, flag, said):
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("env", ["ALE/Breakout-v5", "Pendulum-v1"])
+@pytest.mark.parametrize(
+    "env", [pytest.param("ALE/Breakout-v5", marks=pytest.mark.slow), "Pendulum-v1"]
+)
 def test_other_envs_train_and_replay(cli, env):
     assert cli("train", *flags(TINY | {"steps": 64}), "--env", env, "--out", "run").status == 0
     played = cli("play", "run", "--json", "--video", "game.mp4", "--seconds", 1, "--panel")

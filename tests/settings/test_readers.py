@@ -44,7 +44,8 @@ STARTS = [{"algo": algo} for algo in ALGORITHMS if algo != "eppo"] + [
     {"algo": "trpo", "critic": "shared"},
     {"algo": "reinforce", "credit": "rloo", "rewards": "raw"},
     {"surrogate": "clip-sum"},
-    {f"{name}_schedule": "exponential" for name in ("lr", "clip", "entropy")},
+    {f"{name}_schedule": "exponential" for name in ("lr", "clip", "entropy")}
+    | {"critic": "shared"},
 ]
 
 

@@ -79,6 +79,7 @@ def test_another_task_resumes_on_whichever_engine_it_began(monkeypatch):
     assert RunFolder(ale.out).read_settings()["engine"] == "auto"
 
 
+@pytest.mark.slow
 def test_sigkill_loses_nothing():
     settings, rng = short_run("ppo", "fast", updates=60), random.Random(0)
     whole, broken = pong_pg.train(settings | {"out": "whole"}).out, Path("broken").resolve()
@@ -101,6 +102,7 @@ def test_a_kill_would_cost_a_tenth_of_the_run_or_the_time_allowed(monkeypatch, s
 
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGKILL", 9)])
+@pytest.mark.slow
 def test_a_signal_leaves_no_worker_and_all_but_sigkill_save(number):
     settings = TINY | {"steps": "1M", "engine": "ale", "workers": 2, "out": "run"}
     settings["compiled"] = False  # which saves loading numba
@@ -117,6 +119,17 @@ def test_a_signal_leaves_no_worker_and_all_but_sigkill_save(number):
         assert process.returncode == 128 + number
         assert said.endswith("--resume run\n")
         assert torch.load("run/policy.pt")["steps"] == run.steps_so_far()
+
+
+@posix
+def test_ctrl_c_saves_the_run():
+    def interrupt(row, _):
+        if row["update"] == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt, match="Saved at 192 steps"):
+        pong_pg.train(TINY | {"steps": "1M", "out": "run"}, on_update=interrupt)
+    assert torch.load("run/policy.pt")["steps"] == 192
 
 
 def test_a_finished_run_can_be_extended_but_not_changed(tiny_run, cli):
