@@ -22,7 +22,7 @@ class Comparison:
     judged_on: str
     """Either score or score_sticky."""
     differences: dict[str, tuple[Any, Any]]
-    """The variant's value and then the baseline's, where they differ in a setting that both read."""
+    """The variant's value and the baseline's, for each setting that both read and that differs."""
     verdict: str = "undecided"
     """One of better, worse and undecided."""
     p: float | None = None
@@ -226,7 +226,8 @@ def _sentence(one: Comparison, sheet: ScoreSheet, standard: Standard) -> str:
     if one.summary.startswith("within"):
         return f"{name} is {one.summary} of {base}: {figures}"
     undecided = f"{name} and {base}: these seeds cannot tell them apart. {figures}"
-    if one.ruled_out is None or one.summary == "neither learned":
+    low, high = sheet.score_range or (0, math.inf)
+    if one.ruled_out is None or one.ruled_out >= high - low or one.summary == "neither learned":
         return undecided
     bound = _rounded_up(one.ruled_out, decimals)
     return f"{undecided} A difference of more than {bound} is ruled out."

@@ -48,13 +48,15 @@ class Samples(NamedTuple):
 
 
 class Noise(NamedTuple):
+    stage: str
+    """Which of the run's policies was frozen: midway or untrained."""
     samples_in_a_rollout: int
     rollouts: int
     noise_to_signal: dict[str, Interval]
 
 
 def samples_after_an_update(run: RunResult) -> Samples:
-    with _halfway_through(run) as trainer:
+    with _taken_up(run, "midway") as trainer:
         algorithm, policy, budget = trainer.algorithm, trainer.policy, trainer.budget
         halfway = budget.steps
         for _ in range(WARM_UP_UPDATES):
@@ -82,8 +84,16 @@ def gradient_noise(run: RunResult, variants: Mapping[str, Settings]) -> Noise:
     """Freeze the run's policy, and let every variant estimate the gradient from the same rollouts.
 
     A variant brings its credit and its objective. The entropy bonus is no part of the estimate.
+    The policy is that of halfway. If that has nothing left to learn, it is the untrained one.
     """
-    with _halfway_through(run) as trainer:
+    noise = _noise_at("midway", run, variants)
+    if any(math.isfinite(one.high) for one in noise.noise_to_signal.values()):
+        return noise
+    return _noise_at("untrained", run, variants)
+
+
+def _noise_at(stage: str, run: RunResult, variants: Mapping[str, Settings]) -> Noise:
+    with _taken_up(run, stage) as trainer:
         policy, options = trainer.policy, trainer.collector.options
         shape = options.rollout_steps, options.num_envs
         progress = trainer.budget.progress(math.prod(shape))
@@ -94,8 +104,8 @@ def gradient_noise(run: RunResult, variants: Mapping[str, Settings]) -> Noise:
             kind, own = surrogate_class(settings["objective"]), take(SurrogateOptions, settings)
             estimators[name] = credit, kind(own, policy, shape, credit.present_discount)
 
-        # This plays about a quarter as much as one run did.
-        rollouts = min(max(run.summary["updates"] // 4, FEWEST_ROLLOUTS), MOST_ROLLOUTS)
+        # A very short run is not worth many rollouts.
+        rollouts = min(max(2 * run.summary["updates"], FEWEST_ROLLOUTS), MOST_ROLLOUTS)
         gradients: dict[str, list[Tensor]] = {name: [] for name in variants}
         for _ in range(rollouts):
             rollout = trainer.collector.collect()
@@ -110,7 +120,7 @@ def gradient_noise(run: RunResult, variants: Mapping[str, Settings]) -> Noise:
                     done.append((slopes, gradient))
                 gradients[name].append(gradient)
     found = {name: noise_to_signal(torch.stack(g).numpy()) for name, g in gradients.items()}
-    return Noise(math.prod(shape), rollouts, found)
+    return Noise(stage, math.prod(shape), rollouts, found)
 
 
 def noise_to_signal(gradients: np.ndarray) -> Interval:
@@ -125,7 +135,7 @@ def noise_to_signal(gradients: np.ndarray) -> Interval:
     with_others = products.sum(1) - own  # the noises of two estimates cancel in their product
     if np.count_nonzero(own) < 2:
         return Interval()
-    share = with_others.sum() / (count - 1) / own.sum()
+    share = max(with_others.sum() / (count - 1) / own.sum(), 0)
     without_each = (with_others.sum() - 2 * with_others) / (count - 2) / (own.sum() - own)
     margin = scipy.stats.t.isf(ALPHA / 2, count - 1) * math.sqrt((count - 1) * without_each.var())
     shares = share, share + margin, share - margin
@@ -133,10 +143,10 @@ def noise_to_signal(gradients: np.ndarray) -> Interval:
 
 
 @contextlib.contextmanager
-def _halfway_through(run: RunResult) -> Iterator[Trainer]:
-    """A trainer with the policy and the schedules that the run had halfway, and games under way."""
+def _taken_up(run: RunResult, stage: str) -> Iterator[Trainer]:
+    """A trainer with one of the run's policies, its schedules of halfway, and games under way."""
     network = code_references(run.settings).get("network")
-    saved = load_policy(run.folder / "policy-midway.pt", network)
+    saved = load_policy(run.folder / f"policy-{stage}.pt", network)
     if saved.greedy:
         raise InputError("episodic PPO has no advantage or ratio for each step.")
     changes = {"init": "", "measure": False, "device": "cpu", "workers": 1, "threads": 1}

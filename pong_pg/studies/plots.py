@@ -196,7 +196,8 @@ def _draw_curves(
     """Draw the mean of the runs that trained to their end, as far as all of them reach.
 
     Whatever that leaves out is drawn as thin lines, one for each run. `band_style` is "whole",
-    "none", or "cropped", which keeps a wide interval from stretching the axis.
+    "none", "cropped", which keeps a wide interval from stretching the axis, or "seeds", which shows
+    each seed faintly in place of a band.
     """
     task, x, y = panel
     trained = [run for run in group.runs if run.trained]
@@ -208,7 +209,8 @@ def _draw_curves(
         loose += complete
     else:
         marker = "o" if len(band.x) < 3 else ""
-        axes.plot(band.x, band.mean, color=colour, linewidth=1.8, marker=marker)
+        width = 2.8 if band_style == "seeds" else 1.8
+        axes.plot(band.x, band.mean, color=colour, linewidth=width, marker=marker, zorder=3)
         for xs, ys in complete:
             for outside in (xs <= band.x[0], xs >= band.x[-1]):
                 if outside.sum() > 1:
@@ -216,7 +218,10 @@ def _draw_curves(
     for xs, ys in loose:
         marker = "." if len(xs) == 1 else ""
         axes.plot(xs, ys, color=colour, linewidth=0.6, marker=marker)
-    if band and band_style != "none":
+    if band and band_style == "seeds":
+        for xs, ys in complete:
+            axes.plot(xs, ys, color=colour, linewidth=0.6, alpha=0.3)
+    elif band and band_style != "none":
         axes.update_datalim([(band.x[0], value) for value in band.extremes])
         limits = axes.dataLim.frozen()
         axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.14, linewidth=0)
@@ -277,9 +282,10 @@ def _labelled_figure(panel: Panel, colours: Colours) -> Figure:
     figure = Figure(figsize=(PAGE_WIDTH, 5.5), layout="constrained")
     axes = add_panel(figure, 1, 1, 1)
     ends = {}
+    band_style = "cropped" if len(groups) <= FEW_VARIANTS else "seeds"
     for group in groups:
         drawn = len(axes.lines)
-        _draw_curves(axes, panel, group, colours[group.name], "cropped")
+        _draw_curves(axes, panel, group, colours[group.name], band_style)
         if len(axes.lines) > drawn:  # its first line is the mean, if it has one
             ends[group.name] = float(np.asarray(axes.lines[drawn].get_ydata())[-1])
     axes.margins(x=0)

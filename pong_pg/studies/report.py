@@ -16,12 +16,14 @@ from matplotlib.figure import Figure
 from pong_pg.settings.declared import CreditOptions, SurrogateOptions
 from pong_pg.settings.values import Settings, fields_of
 from pong_pg.studies.analysis import Analysis
+from pong_pg.studies.curves import curves_of
 from pong_pg.studies.gradients import gradient_noise, samples_after_an_update
 from pong_pg.studies.illustrations import Video, objective_shape, record_video
 from pong_pg.studies.layout import MAX_VARIANTS, colours_of
 from pong_pg.studies.listing import ListedRun, listing_notes, listing_table
 from pong_pg.studies.plots import listing_figure, paper_figures, report_figures
-from pong_pg.studies.results import RunResult, differing_settings, game_played
+from pong_pg.studies.results import RunResult, TaskResults, differing_settings
+from pong_pg.studies.study import label_of
 from pong_pg.studies.surrogate_plots import noise_figure, objectives_figure, samples_figure
 from pong_pg.studies.tables import as_csv, as_html, as_latex
 from pong_pg.support.errors import optional
@@ -68,8 +70,9 @@ def write_report(
     }
     measuring = {}
     if runs:
-        label, variants = _noise_experiment(runs)
-        measuring[label] = pool.submit(gradient_noise, runs[label], variants, apart=apart)
+        frozen, variants = _noise_experiment(analysis, list(runs.values()))
+        label = f"seed {frozen.seed} of {label_of(frozen.variant, frozen.task)}"
+        measuring[label] = pool.submit(gradient_noise, frozen, variants, apart=apart)
     for name, for_paper in paper_figures(analysis):
         write_whole(out / "paper" / f"{name}.pdf", _rendered(for_paper, "pdf"))
 
@@ -147,26 +150,34 @@ def _runs_to_look_into(analysis: Analysis, run_users_code: bool) -> dict[str, Ru
     return dict(list(runs.items())[:MAX_MEASURED])
 
 
-def _noise_experiment(runs: Mapping[str, RunResult]) -> tuple[str, dict[str, Settings]]:
-    """The label of the run whose policy is frozen, and the variants to measure on it.
+def _noise_experiment(
+    analysis: Analysis, runs: Sequence[RunResult]
+) -> tuple[RunResult, dict[str, Settings]]:
+    """The run whose policy is frozen, and the variants to measure on it, from the first task.
 
-    They are those of the first task. The policy is that of the best run, since one that has
-    collapsed has no gradient. But if any variant needs a critic, it is the best that has one.
+    A policy that has collapsed or has mastered its game has no gradient, so the run is the one that
+    got nearest to halfway between the worst and the best. If any variant needs a critic, it is
+    among those that have one.
     """
-    first = next(iter(runs.values()))
-    game = first.task, game_played(first.settings)
-    runs = {
-        label: run
-        for label, run in runs.items()
-        if (run.task, game_played(run.settings)) == game and run.settings["algo"] != "eppo"
-    } or runs
-    label = max(
-        runs, key=lambda one: (runs[one].settings["critic"] != "none", runs[one].summary["score"])
+    task = next(task for task in analysis.tasks if any(runs[0] in g.runs for g in task.groups))
+    groups = [group for group in task.groups if any(run in group.runs for run in runs)]
+    groups = [group for group in groups if group.settings["algo"] != "eppo"] or groups
+    peaks = {run: _peak(run, task) for group in groups for run in group.finished}
+    starts = [run.first_score for run in peaks if run.first_score is not None]
+    middle = (min([*starts, *peaks.values()]) + max(peaks.values())) / 2
+    frozen = min(
+        peaks, key=lambda run: (run.settings["critic"] == "none", abs(peaks[run] - middle))
     )
-    variants = {run.variant: run.settings for run in runs.values()}
+    variants = {group.name: group.runs[0].settings for group in groups}
     if all(settings["credit"] != "total" for settings in variants.values()):
-        variants["plain REINFORCE, for scale"] = runs[label].settings | PLAIN_REINFORCE
-    return label, variants
+        variants["plain REINFORCE, for scale"] = frozen.settings | PLAIN_REINFORCE
+    return frozen, variants
+
+
+def _peak(run: RunResult, task: TaskResults) -> float:
+    """The highest score that it had, in training or at the end."""
+    curves = curves_of([run], "steps", "expected_score") or curves_of([run], "steps", "score")
+    return max([task.score_of(run), *(scores.max() for _, scores in curves)])
 
 
 def _results(jobs: Mapping[str, Future[Any]]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from pong_pg.studies.layout import FEW_VARIANTS, PAGE_WIDTH, Colours, grid, plai
 
 SILENT = 1e-3  # A sample is silenced if it keeps less than this share of its slope.
 STYLES: dict[str, dict[str, Any]] = {
-    "still pushed": dict(color="#8a97a5", marker="o", markersize=2.5, alpha=0.5),
+    "not silenced": dict(color="#8a97a5", marker="o", markersize=2.5, alpha=0.5),
     "silenced": dict(color="#d62728", marker="x", markersize=4),
     "pushed back": dict(color="#1f5fd0", marker="+", markersize=5),
 }
@@ -50,7 +50,6 @@ def objectives_figure(shapes: Mapping[str, np.ndarray], colours: Colours) -> Fig
 def noise_figure(noise: Noise | None, colours: Colours) -> Figure | None:
     """A row for each variant. Where no signal showed, an arrow starts at the least likely noise."""
     found = noise.noise_to_signal if noise else {}
-    found = {name: one for name, one in found.items() if not math.isnan(one.centre)}
     values = [x for one in found.values() for x in one if 0 < x < math.inf]
     if noise is None or not values:
         return None
@@ -58,6 +57,9 @@ def noise_figure(noise: Noise | None, colours: Colours) -> Figure | None:
     axes = figure.add_subplot(xscale="log")
     left, right = min(*values, 1) / 2, max(*values, 1) * 3
     for row, (name, one) in enumerate(found.items()):
+        if math.isnan(one.centre):
+            axes.text(left * 1.1, row, "no gradient at all", va="center", fontsize=9)
+            continue
         colour = colours.get(name, "grey")
         centre, low, high = np.clip(one, left, right / 1.1)
         axes.plot([low, high], [row, row], color=colour, linewidth=3, alpha=0.45)
@@ -112,7 +114,7 @@ def samples_figure(samples: Mapping[str, Samples]) -> Figure | None:
 def _draw_samples(axes: Axes, samples: Samples, farthest: float) -> str:
     """Returns, in words, the shares of them that are silenced and pushed back."""
     kinds = {
-        "still pushed": samples.weights >= SILENT,
+        "not silenced": samples.weights >= SILENT,
         "silenced": abs(samples.weights) < SILENT,
         "pushed back": samples.weights <= -SILENT,
     }
