@@ -22,7 +22,6 @@ MOST_TIMED = 6  # variants. The others are taken to be as quick as the mean of t
 SECONDS_TIMED = 0.5
 TRAINING_SHARE = 0.9  # of a run's time. Scoring its final policy takes the rest.
 SECONDS_TO_START = 1.0  # Each run builds its envs and its network, and saves its files.
-SECONDS_TO_REPORT = 30.0
 
 
 def chance_of_a_verdict(study: Study) -> Iterator[str]:
@@ -67,8 +66,8 @@ def time_needed(study: Study, out: Path, pool: WorkerPool) -> Iterator[str]:
         return SECONDS_TO_START + steps * pace / TRAINING_SHARE
 
     runs = [seconds_for(variant, steps) for variant in left for steps in steps_left[variant.label]]
-    seconds = math.ceil(len(runs) / pool.size) * fmean(runs) + SECONDS_TO_REPORT
-    yield f"This will take about {duration(seconds)}."
+    seconds = math.ceil(len(runs) / pool.size) * fmean(runs)
+    yield f"Training will take about {duration(seconds)}, and the report a minute or so more."
     if study.in_batches:
         more = sum(
             (BATCH * LOOKS - study.seeds_of(v)) * seconds_for(v, v.settings["steps"])

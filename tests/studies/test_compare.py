@@ -52,7 +52,7 @@ def study(tmp_path_factory, cli):
         patch.setattr("pong_pg.studies.illustrations.VIDEO_SECONDS", 0.2)
         patch.setattr("pong_pg.studies.gradients.FEWEST_ROLLOUTS", 4)
         outcome = cli("compare", folder / "study.toml", *QUICK, "--out", folder / "out")
-    assert "This will take about" in outcome.out
+    assert "Training will take about" in outcome.out
     assert outcome.status == 0, outcome.err
     return folder / "out"
 

@@ -26,6 +26,6 @@ def test_the_time_is_that_of_the_runs_that_are_left(pretend, cli, monkeypatch):
     monkeypatch.setattr(run.WorkerPool, "size", 2)
     monkeypatch.setattr(forecast, "seconds_for_a_step", lambda *_: 0.009)
     # A run takes ten minutes, and two go at once.
-    assert "about 31 min." in cli(*ASKED, "--steps=60k", "--seeds=3").out
-    assert "about 11 min." in cli(*ASKED, "--steps=60k", "--seeds=4").out
+    assert "about 30 min," in cli(*ASKED, "--steps=60k", "--seeds=3").out
+    assert "about 10 min," in cli(*ASKED, "--steps=60k", "--seeds=4").out
     assert "will take" not in cli(*ASKED, "--steps=60k", "--seeds=4").out
