@@ -45,7 +45,7 @@ def most_entries(term: Any, plan: Plan, inputs: Inputs, first: int, samples: int
         return samples * (term.size // PONG_SIZE**2) * (2 * PADDLE_PIXELS + BALL_PIXELS)
     if term.kind == ACTIONS:
         return samples * RECENT_ACTIONS
-    return samples * len(plan.readings) * LANES
+    return samples * len(plan.readings) * (LANES + 3)
 
 
 @helper
@@ -111,22 +111,27 @@ def _list_actions(encoded: Array, actions: int, ends: Array, places: Array, valu
 def _list_readings(
     encoded: Array, lookups: Array, rows: Array, ends: Array, places: Array, values: Array
 ) -> None:
-    count = 0
+    count, each, flat = 0, len(lookups), values.reshape(1, len(values))
+    # Every row is found before any is copied, so that the processor fetches many at once.
+    notes = places[len(places) - 3 * each * len(ends) :].reshape(-1, 3)
     for i in range(len(ends)):
         sample = encoded[i]
-        for reading in range(len(lookups)):
+        for reading in range(each):
             own, other = np.uint64(lookups[reading, 0]), np.uint64(lookups[reading, 1])
             longest, is_paired = lookups[reading, 2], lookups[reading, 2] > 0
             shift = wide(sample[own]) - is_paired * wide(sample[other]) + PONG_SIZE - 1
             lengths = wide(sample[own + np.uint64(1)]) * (longest + 1)
             lengths += is_paired * wide(sample[other + np.uint64(1)])
             row = np.uint64(lookups[reading, 3] + lengths * SHIFTS + shift)
-            feature, lit = np.int32(rows[row, FIRST_FEATURE]), wide(rows[row, COUNT])
-            for k in range(LANES):
-                places[np.uint64(count + k)] = feature + k
-            store(values.reshape(1, len(values)), 0, count, load(rows, row, 0))
-            count += lit
+            note = notes[np.uint64(i * each + reading)]
+            note[0], note[1], note[2] = row, count, rows[row, FIRST_FEATURE]
+            count += wide(rows[row, COUNT])
         ends[i] = count
+    for number in range(len(notes)):
+        row, start, feature = notes[number, 0], wide(notes[number, 1]), notes[number, 2]
+        store(flat, 0, start, load(rows, row, 0))
+        for k in range(LANES):
+            places[np.uint64(start + k)] = feature + k
 
 
 @cache

@@ -27,6 +27,9 @@ from pong_pg.fast.kernels.tables import (
     matrix_at,
     take_room,
 )
+from pong_pg.fast.simd import LANES
+
+SLOTS_AT_ONCE = 4  # A window of a map is filled up to a multiple of this many places.
 
 
 @helper
@@ -53,11 +56,11 @@ def find_sites(plan: Plan, number: int, inputs: Inputs, block: Block, scratch: A
             is_empty = inputs.is_background and not plan.layers[term.below].has_background
             mark[ROWS] = 1 if is_empty else marks[term.below, ROWS]
             keys_at = marks[term.below, KEYS_AT]
-        mark[PAIRS_AT] = take_room(block, term.groups + 2 + (1 + term.fan_out) * mark[ROWS])
+        mark[PAIRS_AT] = take_room(block, term.groups + 2 + (1 + term.slots) * mark[ROWS])
         if is_full(block):
             break
         keys = integers[keys_at:][: mark[ROWS]]
-        (windows,) = matrix_at(plan.indices, term.windows_at, term.places, 1 + term.fan_out)
+        (windows,) = matrix_at(plan.indices, term.windows_at, term.places, 1 + term.slots)
         bits = term.place_bits, layer.place_bits
         rows = _connect(keys, windows, bits, pairs_of(term, mark, integers), scratch, rows)
 
@@ -77,7 +80,7 @@ def find_sites(plan: Plan, number: int, inputs: Inputs, block: Block, scratch: A
 def pairs_of(term: Any, mark: Array, integers: Array) -> tuple[Array, Array, Array]:
     """Where each group starts; the rows that are read; and for each slot, the rows that are fed."""
     own = integers[mark[PAIRS_AT] :]
-    (lists,) = matrix_at(own, term.groups + 2, 1 + term.fan_out, mark[ROWS])
+    (lists,) = matrix_at(own, term.groups + 2, 1 + term.slots, mark[ROWS])
     return own[: term.groups + 2], lists[0], lists[1:]
 
 
@@ -105,15 +108,36 @@ def _connect(
         at = np.uint64(cursors[np.uint64(window[0])])
         cursors[np.uint64(window[0])] += 1
         sources[at] = row
-        for slot in range(np.uint64(len(targets))):  # with no branch, since none could be guessed
-            place = wide(window[slot + np.uint64(1)])
-            target = np.uint64((corner + place) & ~(place >> 63))
-            own = wide(known[target])
-            is_new = own < 0
-            own += (rows + 1) & (own >> 63)
-            known[target], found[np.uint64(rows)], targets[slot, at] = own, target, own
-            rows += is_new
+        if bits[1] == 0:  # A dense layer's rows are its samples.
+            for slot in range(np.uint64(len(targets))):
+                targets[slot, at] = corner if window[slot + np.uint64(1)] >= 0 else 0
+            continue
+        # All four are read before any is written, since a processor would wait for each write.
+        for slot in range(0, len(targets), SLOTS_AT_ONCE):
+            places, fed = window[1 + slot :], targets[slot:]
+            a, b = _key(corner, places[0]), _key(corner, places[1])
+            c, d = _key(corner, places[2]), _key(corner, places[3])
+            row_a, rows = _row(known[a], rows)
+            row_b, rows = _row(known[b], rows)
+            row_c, rows = _row(known[c], rows)
+            row_d, rows = _row(known[d], rows)
+            known[a], known[b], known[c], known[d] = row_a, row_b, row_c, row_d
+            found[row_a], found[row_b], found[row_c], found[row_d] = a, b, c, d
+            fed[0, at], fed[1, at], fed[2, at], fed[3, at] = row_a, row_b, row_c, row_d
     return rows
+
+
+@helper
+def _key(corner: int, place: int) -> Any:
+    """The bin's, for a place of -1. Here and below there is no branch, as none could be guessed."""
+    return np.uint64((corner + place) & ~(wide(place) >> 63))
+
+
+@helper
+def _row(known: int, rows: int) -> tuple[Any, int]:
+    """A site's row, which is the next free one if it has none, and the number of rows then."""
+    is_new = wide(known) >> 63
+    return np.uint64(known + ((rows + 1) & is_new)), rows - is_new
 
 
 @helper
@@ -130,7 +154,8 @@ def _find_runs(plan: Plan, term: Any, inputs: Inputs, block: Block, mark: Array)
 
     A run is summed first, and from then on is treated as a row of a layer whose places are cells.
     """
-    room = (most_entries(term, plan, inputs, block.first, block.samples) + 17) // 16 * 16
+    most = most_entries(term, plan, inputs, block.first, block.samples)
+    room = (most + block.samples + LANES) // LANES * LANES
     mark[ENTRIES_AT], mark[RUNS_AT] = take_room(block, 3 * room), take_room(block, room)
     ends_at, mark[ROWS] = take_room(block, block.samples), 1
     if is_full(block):
@@ -143,7 +168,15 @@ def _find_runs(plan: Plan, term: Any, inputs: Inputs, block: Block, mark: Array)
     start = kept = runs = last_key = run_ends[0] = 0
     for sample in range(block.samples):
         corner = key_of(sample, 0, term.place_bits)
-        for entry in range(np.uint64(start), np.uint64(ends[sample])):
+        entries = range(np.uint64(start), np.uint64(ends[sample]))
+        start = ends[sample]
+        if term.places == 1:  # With one cell, a run is a sample.
+            for entry in entries:
+                places[entry] = cells[np.uint64(places[entry]), 1]
+            runs += 1
+            keys[runs], run_ends[runs] = corner, start
+            continue
+        for entry in entries:
             place, value = np.uint64(places[entry]), values[entry]
             if value == 0 or cells[place, 0] < 0:
                 continue
@@ -152,7 +185,6 @@ def _find_runs(plan: Plan, term: Any, inputs: Inputs, block: Block, mark: Array)
             kept += 1
             runs += key != last_key
             keys[np.uint64(runs)], run_ends[np.uint64(runs)], last_key = key, kept, key
-        start = ends[sample]
     mark[ROWS] = 1 + runs
 
 

@@ -38,7 +38,7 @@ LAYER = _record(
     ("constant", np.float32),  # the slope of a leaky ReLU, or an ELU's alpha
 )
 TERM = _record(
-    "kind below places place_bits fan_out groups windows_at taps_at tap_count cells_at size "
+    "kind below places place_bits fan_out slots groups windows_at taps_at tap_count cells_at size "
     "depth columns weights_at transposed_at is_learned",
     ("greys", np.float32, 3),  # what the opponent, the agent and the ball become on the way in
 )

@@ -76,7 +76,7 @@ def add_terms(
         elif sources:
             (matrix,) = matrix_at(weights, term.weights_at, term.depth, term.columns)
             (spare,) = matrix_at(block.floats, mark[SPARE_AT], 1, term.columns)
-            _look_up(sums, targets, entries_of(mark, block), matrix, spare)
+            _look_up(sums, targets[: term.fan_out], entries_of(mark, block), matrix, spare)
 
 
 @helper
@@ -91,7 +91,8 @@ def back_through_terms(
         if term.kind != PRODUCT:
             (matrix,) = matrix_at(gradient, term.weights_at, term.depth, term.columns)
             (spare,) = matrix_at(slab, mark[SPARE_AT], 1, term.columns)
-            _back_through_look_up(slopes, targets, entries_of(mark, block), matrix, spare)
+            fed = targets[: term.fan_out]
+            _back_through_look_up(slopes, fed, entries_of(mark, block), matrix, spare)
             continue
         (below,) = table_of(plan, term.below, block.marks, block.floats)
         (lower,) = table_of(plan, term.below, block.marks, slab)

@@ -13,6 +13,7 @@ import torch
 from pong_pg.fast.compiler import Array
 from pong_pg.fast.kernels import tables
 from pong_pg.fast.kernels.entries import tabulate_readings
+from pong_pg.fast.kernels.sites import SLOTS_AT_ONCE
 from pong_pg.fast.kernels.terms import CHANNELS_AT_ONCE
 from pong_pg.fast.plan.layers import Layer, Output, Source, Term
 from pong_pg.fast.plan.trace import Kind, Slot
@@ -152,6 +153,9 @@ class Layout:
         groups, group_of = _distinct_rows(taps)
         own["places"], own["place_bits"] = len(outputs), _bits(len(outputs))
         own["groups"], own["fan_out"] = groups.shape
+        spare_slots = -outputs.shape[1] % SLOTS_AT_ONCE if layer.places > 1 else 0
+        outputs = np.pad(outputs, ((0, 0), (0, spare_slots)), constant_values=-1)
+        own["slots"] = outputs.shape[1]
         own["windows_at"] = self._indices.add(np.column_stack([group_of, outputs]))
         own["taps_at"] = self._indices.add(groups)
 

@@ -5,6 +5,7 @@ its own, and the number of parts depends on the batch alone. So the threads chan
 """
 
 import weakref
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,8 @@ from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 
 NUMBERS_IN_A_PART = 2**14  # that a thread copies or adds up at a time
 MOST_PARTS, MOST_SUMS = 16, 2**20  # for gradients: the parts, and the numbers in all of them
-_spare_memory: list[Array] = []  # Fresh memory of this size would cost a page fault every 4 kB.
+# A few blocks of memory of each size, since fresh ones would cost a page fault every 4 kB.
+_spare_memory: defaultdict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=3))
 
 
 class Slabs(NamedTuple):
@@ -68,7 +70,7 @@ class Run:
         plan, slabs, size = self.plan, self._slabs, len(self.weights)
         weights = self.weights, self._picked(self._joined, self.layout.transposed)
         parts = min(len(slabs.marks), MOST_PARTS, max(MOST_SUMS // size, 2))
-        sums, slopes = aligned(parts, size), np.concatenate(upstream, axis=None)
+        sums, slopes = _borrowed(parts, size), np.concatenate(upstream, axis=None)
         self.pool.run(
             _backward, parts, plan, weights, slabs, self._like(slabs), slopes, sums, False
         )
@@ -105,14 +107,9 @@ class Run:
         ]
 
     def new_slabs(self, samples: int, block_size: int, size: int, count: int) -> Slabs:
-        size = size // LANES * LANES + 64 * LANES
-        memory = _spare_memory.pop() if _spare_memory and count * size > 2**16 else aligned(0)
-        if len(memory) < count * size:
-            memory = aligned(count * size)
-        floats = memory[: count * size].reshape(count, size)
+        floats = _borrowed(count, size // LANES * LANES + 64 * LANES)
         rows = len(self.plan.layers) + len(self.plan.terms) + 1
         marks = np.zeros((-(-samples // block_size), rows, MARKS), np.int64)
-        weakref.finalize(marks, _keep_spare, memory)
         return Slabs(floats, floats.view(np.int32), marks, samples, block_size)
 
     def new_scratch(self, slabs: Slabs) -> Array:
@@ -130,7 +127,7 @@ class Run:
 
     def _like(self, slabs: Slabs) -> Array:
         """Each thread's slab for slopes."""
-        return aligned(min(self.pool.size, len(slabs.marks)), slabs.floats.shape[1])
+        return _borrowed(min(self.pool.size, len(slabs.marks)), slabs.floats.shape[1])
 
     def _picked(self, values: Array, positions: Array) -> Array:
         result = aligned(len(positions))
@@ -138,8 +135,17 @@ class Run:
         return result
 
 
-def _keep_spare(memory: Array) -> None:
-    _spare_memory[:] = sorted([*_spare_memory, memory], key=len)[-2:]
+def _borrowed(rows: int, columns: int) -> Array:
+    """Memory that is used again once this array is gone. A view of it does not keep it."""
+    size = 1 << (rows * columns).bit_length()
+    spares = _spare_memory[size]
+    try:
+        memory = spares.pop()
+    except IndexError:
+        memory = aligned(size)
+    borrowed = memory[: rows * columns].reshape(rows, columns)
+    weakref.finalize(borrowed, spares.append, memory)
+    return borrowed
 
 
 @helper
