@@ -358,7 +358,7 @@ NAMED_SURROGATES = {
 # fmt: on
 
 # Asking for any named surrogate also brings the course's coefficients.
-WITH_A_NAMED_SURROGATE: Values = dict(discount=0.995, clip=0.1, entropy=0.01)
+WITH_A_NAMED_SURROGATE: Values = dict(discount=0.995, clip=0.1, entropy=0.01, sample_share=1.0)
 # On Pong it also brings rollouts that are long enough to do without a critic, unless the run has
 # fresh rollouts, as --preset course does.
 WITH_A_NAMED_SURROGATE_ON_PONG: Values = dict(num_envs=64, rollout_steps=128, minibatch_size=2048)

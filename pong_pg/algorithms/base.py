@@ -118,8 +118,9 @@ class Algorithm(ABC):
         return {"kl": kl.mean().item(), "clip_fraction": clipped.float().mean().item()}
 
     @torch.no_grad()
-    def distance_moved(self, batch: Batch, stride: int = 7) -> Metrics:
-        """The `distance` that an update went. To save time, it uses one sample in `stride`."""
+    def distance_moved(self, batch: Batch) -> Metrics:
+        """The `distance` that an update went. To save time, it looks at only some samples."""
+        stride = max(7, len(batch.actions) // 1000)
         while math.gcd(stride, self.surrogate.num_envs) > 1:  # or some envs would never be seen
             stride += 1
         samples = batch.take(slice(None, None, stride))

@@ -18,6 +18,13 @@ from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.declared import PPOOptions
 
 
+def weigh_gradients(weights: Tensor, logits: Tensor, values: Tensor | None) -> None:
+    """Scale each sample's gradient on its way back, so that a loss need not know of the weights."""
+    logits.register_hook(lambda gradient: gradient * weights[:, None])
+    if values is not None:
+        values.register_hook(lambda gradient: gradient * weights)
+
+
 class PPO(Algorithm, name="ppo"):
     Options = PPOOptions
     reuses_samples = True
@@ -49,9 +56,11 @@ class PPO(Algorithm, name="ppo"):
         learning_rate = optimisation.scheduled(optimisation.lr, progress)
 
         steps: list[Metrics] = []
-        size = optimisation.minibatch_size
-        for samples in batch.minibatches(size, options.epochs, self.rng, self.after_epoch):
+        size, share = optimisation.minibatch_size, options.sample_share
+        for samples in batch.minibatches(size, options.epochs, self.rng, self.after_epoch, share):
             logits, values = policy(samples.inputs)
+            if samples.weights is not None:
+                weigh_gradients(samples.weights, logits, values)
             new = policy.distribution(logits)
             if options.stop_kl and steps and self.distance(new, samples)["kl"] > options.stop_kl:
                 break

@@ -22,6 +22,9 @@ from pong_pg.settings.declared import CreditOptions
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import Function
 
+# `thinned` adds this share of the advantages' mean size to each, so that no weight is huge.
+LEAST_CHANCE = 0.25
+
 
 class Rollout(NamedTuple):
     """What happened in T steps of N envs. Every tensor's shape begins (T, N)."""
@@ -56,12 +59,17 @@ class Batch(NamedTuple):
     returns: Tensor
     """What the critic should have predicted."""
     rewards: Tensor
+    weights: Tensor | None = None
+    """How much each sample counts, if the batch has been `thinned`."""
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return self._make(None if column is None else function(column) for column in self)
 
     def take(self, rows: Tensor | slice) -> "Batch":
         if isinstance(rows, slice) or not rows.is_cpu:
-            return Batch(*(column[rows] for column in self))
+            return self.mapped(lambda column: column[rows])
         places = rows.numpy()  # NumPy gathers short rows several times as quickly
-        return Batch(*(torch.from_numpy(column.numpy().take(places, 0)) for column in self))
+        return self.mapped(lambda column: torch.from_numpy(column.numpy().take(places, 0)))
 
     def minibatches(
         self,
@@ -69,20 +77,39 @@ class Batch(NamedTuple):
         epochs: int,
         rng: np.random.Generator,
         after_epoch: Callable[[], None] = lambda: None,
+        share: float = 1.0,
     ) -> Iterator["Batch"]:
         """Yield every sample once in each epoch, in shuffled parts of at most `size`.
 
-        A size of 0, or one that holds them all, yields the whole batch, in order.
+        A size of 0, or one that holds them all, yields the whole batch, in order. With a `share`
+        below 1, there are as many parts, but each epoch has a newly `thinned` batch to fill them.
         """
-        count = len(self.actions)
+        parts = math.ceil(len(self.actions) / size) if size else 1
         for _ in range(epochs):
-            if size == 0 or size >= count:
-                yield self
+            batch = self.thinned(max(round(share * len(self.actions)), parts), rng)
+            if parts == 1:
+                yield batch
             else:
-                order = torch.from_numpy(rng.permutation(count)).to(self.actions.device)
+                order = torch.from_numpy(rng.permutation(len(batch.actions)))
                 # The parts are equal, since a few left-over samples would make a noisy step.
-                yield from map(self.take, order.tensor_split(math.ceil(count / size)))
+                yield from map(batch.take, order.to(self.actions.device).tensor_split(parts))
             after_epoch()
+
+    def thinned(self, count: int, rng: np.random.Generator) -> "Batch":
+        """Draw `count` samples, favouring those with large advantages, which teach the most.
+
+        Each is weighted by the inverse of its chance, so a weighted mean of them is an unbiased
+        estimate of the whole batch's mean.
+        """
+        if count >= len(self.actions):
+            return self
+        sizes = self.advantages.abs().cpu().numpy().astype(float)
+        chances = sizes + LEAST_CHANCE * (sizes.mean() or 1)
+        # Evenly spaced draws vary less than independent ones.
+        marks = (np.arange(count) + rng.random()) * chances.sum() / count
+        rows = chances.cumsum()[:-1].searchsorted(marks)
+        weights = torch.from_numpy(chances.mean() / chances[rows]).to(self.advantages)
+        return self.take(torch.from_numpy(rows).to(self.actions.device))._replace(weights=weights)
 
 
 log = logging.getLogger(__name__)
@@ -111,7 +138,7 @@ class Credit(CreditOptions):
             returns=usual + rollout.values,
             rewards=rollout.game_rewards,
         )
-        return Batch(*(column.flatten(0, 1) for column in table))
+        return table.mapped(lambda column: column.flatten(0, 1))
 
     def advantages(self, rollout: Rollout) -> Tensor:
         """The advantages (T, N) by gae, future or from-start.

@@ -465,7 +465,15 @@ class ReuseOptions:
 
 @dataclass(frozen=True)
 class PPOOptions(ReuseOptions):
-    """A setting that is only for PPO goes here, with `only_for=readers.PPO`."""
+    sample_share: float = setting(
+        1.0,
+        "to save time, learn from only this share of each minibatch. Samples with large "
+        "advantages are the likeliest to be kept, and are weighted so that the gradient is right "
+        "on average; 1 keeps them all",
+        positive=True,
+        high=1,
+        only_for=[readers.PPO, readers.OUR_SIGNATURE],
+    )
 
 
 @dataclass(frozen=True)
@@ -660,6 +668,7 @@ BEFORE_IT_EXISTED: Settings = {
     "measure": False,
     "optimiser": "adam",
     "same_starts": False,
+    "sample_share": 1.0,
     "screens": "pong",
     "search_narrowing": 1.0,
     "self_play": False,
