@@ -150,6 +150,7 @@ class _SinglePrecision(TorchFunctionMode):
     """Keeps Muon out of bfloat16, which is coarse, and very slow on most CPUs."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.bfloat16:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.dtype == torch.bfloat16:  # however it was cast
             return args[0].clone()
-        return func(*args, **(kwargs or {}))
+        return result

@@ -45,6 +45,12 @@ class Twin:
     def __reduce__(self) -> tuple[Any, ...]:
         return Twin, (self.pool,)  # A copy of a network compiles its own programs.
 
+    @property
+    def bytes_a_sample(self) -> int:
+        """The most that any of its programs has had to keep for a backward pass."""
+        programs = (one.program for one in self._compiled.values())
+        return max(4 * p.layout.numbers_a_sample for p in programs if not isinstance(p, str))
+
     def outputs(
         self, trunk: nn.Module, heads: Sequence[nn.Module], inputs: Tensor, first_order: bool
     ) -> Any:

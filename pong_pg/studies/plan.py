@@ -35,7 +35,7 @@ from pong_pg.studies.study import (
 )
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import anchored, code_references, identified
-from pong_pg.training.config import Config, given_in_vain, refuse_large_batches, settle
+from pong_pg.training.config import Config, given_in_vain, settle
 from pong_pg.training.resolving import unread, uses_fast_engine
 from pong_pg.training.saved import SAVED
 from pong_pg.usercode.copies import is_copy
@@ -342,9 +342,7 @@ def _new_variant(
         highs = {key: span.high for key, span in ranges.items()}
         for ends in (lows, highs):
             with _in_variant(label):
-                refuse_large_batches(Config.restored(with_values(settings, ends), given=()))
-    else:
-        refuse_large_batches(config)
+                Config.restored(with_values(settings, ends), given=())  # It refuses bad values.
     code = _code_digest(settings)
     variant = Variant(name, folder_name(label), changes, settings, code, ranges=ranges, task=task)
     return replace(variant, given=list(config.given))

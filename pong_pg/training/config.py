@@ -133,33 +133,12 @@ def as_flag(name: str, value: Any) -> str:
 
 
 MAX_ROLLOUT_SAMPLES = 2_000_000
-MAX_BATCH_BYTES = 3 * 2**30
-# A convolutional network needs about this much for each sample, besides copies of its screens.
-BYTES_TO_LEARN = 200_000
 
 
 def refuse_conflicts(config: Any) -> None:
     reason = next(_reasons(config), None)
     if reason is not None:
         raise InputError(reason)
-
-
-def refuse_large_batches(config: Any) -> None:
-    """This is asked of a new run only, because one that has been training evidently fits."""
-    size = config.game.observation_bytes
-    if not size or not network_class(config.network).keeps_observations or config.device == "cuda":
-        return
-    batch = config.num_envs * config.rollout_steps
-    to_lower = "--num-envs or --rollout-steps"
-    if declared_algorithm(config.algo).reuses_samples:
-        batch = min(config.minibatch_size or batch, batch)
-        to_lower = "--minibatch-size"
-    most = MAX_BATCH_BYTES // (BYTES_TO_LEARN + 8 * size)
-    if batch > most:
-        raise InputError(
-            f"one step on {batch:,} samples is over the memory limit of {most:,} for this network. "
-            f"Lower {to_lower}."
-        )
 
 
 def _reasons(config: Any) -> Iterator[str]:

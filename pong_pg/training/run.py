@@ -22,7 +22,7 @@ from pong_pg.support.interrupts import Interrupted, stop_requests
 from pong_pg.support.torchstate import plain_torch
 from pong_pg.support.workers import WorkerError
 from pong_pg.training.code import anchored, identified, keep_code, kept_env, read_settings
-from pong_pg.training.config import Config, describe_recipe, refuse_large_batches
+from pong_pg.training.config import Config, describe_recipe
 from pong_pg.training.folder import (
     History,
     RunFolder,
@@ -32,6 +32,7 @@ from pong_pg.training.folder import (
     save_checkpoint,
 )
 from pong_pg.training.init import describe_start
+from pong_pg.training.memory import refuse_large_steps
 from pong_pg.training.trainer import Row, Trainer, open_trainer
 from pong_pg.usercode.references import is_reference
 
@@ -77,7 +78,6 @@ def train(
     with _one_run_at_a_time:
         if not isinstance(config, Config):
             config = Config(**(config or {}))
-        refuse_large_batches(config)
         with _new_run_folder(config) as folder:
             # The settings are saved first, so that a run that is killed early can be resumed.
             return _run(start(config, folder), folder, on_update, started)
@@ -180,6 +180,7 @@ def _run(
                 if not done:  # A run that has been training is not refused afterwards.
                     for note in trainer.policy.trunk.try_out():
                         log.warning("Note: %s", note)
+                    refuse_large_steps(config, trainer)
                 config = start(config, folder)
                 what = f"{_short(config.algo)} on {config.env} ({engine} engine)"
                 log.info("Training %s in %s", what, folder.path)

@@ -27,7 +27,7 @@ PLAIN = (type(None), type(...), int, float, str, range, np.number, torch.dtype, 
 _BUILT_INS = {
     *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "float", "int"),
     *("isinstance", "len", "list", "max", "min", "next", "pow", "range", "reversed", "round"),
-    *("slice", "str", "sum", "super", "tuple", "type", "zip"),
+    *("hasattr", "slice", "str", "sum", "super", "tuple", "type", "zip"),
 }
 _STORES = frozenset(("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"))
 # Python calls these without their being named.

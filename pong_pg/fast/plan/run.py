@@ -90,10 +90,6 @@ class Run:
             self.pool.run(_differentiate, len(slabs.marks), self.plan, weights, *given)
         return self.split(outputs, self._slabs.samples)
 
-    @property
-    def kept_bytes(self) -> int:
-        return int(self._slabs.floats.nbytes)
-
     def new_outputs(self, samples: int) -> Array:
         return aligned(samples * int(self.plan.outputs["size"].sum()))
 
