@@ -6,9 +6,11 @@ from gymnasium.vector import AutoresetMode
 import pong_pg
 from pong_pg import Config
 from pong_pg.algorithms import trpo
+from pong_pg.algorithms.ppo import weigh_gradients
 from pong_pg.games.vector import GymEnvs
 from pong_pg.maths.distributions import Gaussian
 from pong_pg.maths.schedules import Progress
+from pong_pg.rollouts.rollout import Batch
 from pong_pg.training.folder import RunFolder
 from pong_pg.training.trainer import assemble, open_trainer
 from tests import probes
@@ -146,3 +148,17 @@ def test_the_course_preset_is_the_notebooks():
     with open_trainer(Config(preset="course", **TINY)) as trainer:
         assert sum(p.numel() for p in trainer.policy.parameters()) == 334_897
         assert trainer.step()["window_score"] < 0
+
+
+def test_a_thinned_batch_gives_the_whole_batchs_gradient_on_average():
+    torch.manual_seed(0)
+    advantages, rng = torch.randn(200) ** 3, np.random.default_rng(0)
+    batch = Batch(*[torch.arange(200)] * 4, advantages, advantages, advantages)
+    logits, total = torch.zeros(200, 1, requires_grad=True), torch.zeros(200, 1)
+    for samples in batch.minibatches(100, 2000, rng, share=0.25):
+        assert len(samples.actions) == 25
+        own = logits[samples.inputs]
+        weigh_gradients(samples.weights, own, None)
+        total += torch.autograd.grad((own[:, 0] * samples.advantages).mean(), logits)[0] / 4000
+    assert (total[:, 0] - advantages / 200).norm() < 0.02 * (advantages / 200).norm()
+    assert samples.advantages.abs().mean() > 1.5 * advantages.abs().mean()

@@ -8,7 +8,7 @@ import torch
 
 import pong_pg
 from pong_pg import Config
-from pong_pg.algorithms.optimiser import Optimiser
+from pong_pg.algorithms.optimiser import Optimiser, _SinglePrecision
 from pong_pg.fast import envs as engines, rollout, twins
 from pong_pg.fast.threads import ThreadPool
 from pong_pg.fast.twins import attach_twin
@@ -19,6 +19,7 @@ from pong_pg.maths.trust_region import fisher_product, flat_gradient
 from pong_pg.networks.network import Spaces, encode_spans
 from pong_pg.networks.policy import Policy
 from pong_pg.rollouts.collector import Collector, CompiledCollector
+from pong_pg.training.memory import refuse_large_steps
 from pong_pg.training.trainer import open_trainer
 from tests.helpers import ROOT, TINY, Stop, assert_same, flatten, stop_after
 
@@ -266,3 +267,17 @@ def test_either_collector_goes_on_from_the_others_checkpoint():
             second.load_state_dict(copy.deepcopy(first.state_dict()))
             ours, theirs = first.collector.collect(), second.collector.collect()
             torch.testing.assert_close(ours[1:], theirs[1:], rtol=1e-3, atol=1e-4)
+
+
+def test_muon_stays_in_single_precision_however_torch_casts():
+    with _SinglePrecision():
+        third = torch.tensor([1 / 3])
+        assert third.bfloat16().item() == third.to(dtype=torch.bfloat16).item() == third.item()
+
+
+def test_memory_is_measured_on_the_network_that_will_run():
+    config = Config(network="cnn", algo="vpg", num_envs=1024, rollout_steps=64)
+    with open_trainer(config) as fast, open_trainer(replace(config, compiled=False)) as plain:
+        refuse_large_steps(config, fast)
+        with pytest.raises(pong_pg.InputError, match="65,536 samples is over the memory limit"):
+            refuse_large_steps(config, plain)
