@@ -57,7 +57,7 @@ FAMILIES = {
 # is not listed has the network of "default".
 DEFAULT_NETWORKS: dict[tuple[str, str], dict[str, str]] = {
     ("pong", "ppo"): dict(
-        default="correlation",
+        default="cnn",
         quick="correlation",
         best="correlation-wide",
         study="correlation",
@@ -65,21 +65,21 @@ DEFAULT_NETWORKS: dict[tuple[str, str], dict[str, str]] = {
         course="course",
     ),
     ("pong", "vpg"): dict(
-        default="correlation",
+        default="cnn",
         quick="correlation",
         best="correlation-wide",
         study="correlation",
         course="course",
     ),
     ("pong", "trpo"): dict(
-        default="correlation",
+        default="cnn",
         quick="correlation",
         best="correlation-wide",
         study="correlation",
         course="course",
     ),
     ("pong", "reinforce"): dict(
-        default="correlation",
+        default="cnn",
         quick="correlation",
         best="correlation-wide",
         study="correlation",
@@ -238,7 +238,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
         steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
-        frame_stack=2, gae_lambda=0.92, weight_decay=0.08,
+        frame_stack=2, gae_lambda=0.92, weight_decay=0.08, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
         steps=1_400_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=1,
@@ -247,7 +247,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
         steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
-        frame_stack=2, gae_lambda=0.92, weight_decay=0.08,
+        frame_stack=2, gae_lambda=0.92, weight_decay=0.08, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
         steps=2_500_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=2,
@@ -261,10 +261,6 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         steps=4_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
-    ("pong", "cnn", "vpg", "best"): CNN | VPG | dict(
-        steps=63_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.99,
-    ),
     ("pong", "cnn", "trpo", "default"): CNN | TRPO | dict(
         steps=12_000_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
@@ -273,10 +269,6 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         steps=2_500_000, num_envs=128, rollout_steps=32, minibatch_size=1024, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
-    ("pong", "cnn", "trpo", "best"): CNN | TRPO | dict(
-        steps=36_000_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
-        lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
-    ),
     ("pong", "cnn", "reinforce", "default"): CNN | REINFORCE | dict(
         steps=30_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.97,
@@ -284,10 +276,6 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "reinforce", "quick"): QUICK_CNN | REINFORCE | dict(
         steps=5_000_000, num_envs=64, rollout_steps=64, minibatch_size=2048, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.97,
-    ),
-    ("pong", "cnn", "reinforce", "best"): CNN | REINFORCE | dict(
-        steps=90_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
-        lr=3e-3, entropy=0.03, discount=0.97,
     ),
 
     # These are the values of CleanRL's ppo_atari.py.

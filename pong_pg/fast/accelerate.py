@@ -72,7 +72,7 @@ class Accelerator:
     def _through_twin(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if reason := obstacle():
             raise NotPlannedError(reason)
-        from pong_pg.fast.plan.lowering import SMALLEST_SCREEN
+        from pong_pg.fast.plan.layers import SMALLEST_SCREEN
 
         batches = [x for x in leaves((args, kwargs), Tensor) if x.ndim > 1 and len(x)]
         screens = [x for x in batches if x.numel() >= SMALLEST_SCREEN * len(x)]

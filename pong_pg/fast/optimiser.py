@@ -23,6 +23,7 @@ from pong_pg.fast.simd import (
     store_long as store,
 )
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
+from pong_pg.support.internals import add_to_each
 
 # The constants of torch.optim.Muon, which raise small singular values quickly to about 1.
 A, B, C = 3.4445, -4.7750, 2.0315
@@ -92,8 +93,7 @@ class FlatSteps:
         for direction, scale in self._scaled:
             direction.mul_(scale)
         with torch.no_grad():
-            for parameter, direction in zip(self.parameters, self._directions, strict=True):
-                parameter.add_(direction, alpha=-learning_rate)
+            add_to_each(self.parameters, self._directions, -learning_rate)
 
 
 class _Factors(NamedTuple):

@@ -56,7 +56,7 @@ class Twin:
     ) -> Any:
         """A policy's `outputs_of`, or None."""
         try:
-            program = self.program_for(outputs_of, (trunk, tuple(heads), inputs), {})
+            program = self.program_for(outputs_of, (trunk, inputs, *heads), {})
             if program.paints_screens and len(inputs) > SCREENS_AT_ONCE:
                 return None
             return program([inputs], self.pool, first_order)
@@ -67,7 +67,7 @@ class Twin:
     def program_of(self, policy: Policy, inputs: Tensor) -> "Program":
         """The one that acts on inputs of this form."""
         batch = inputs[:1].expand(TRIAL_SAMPLES, *inputs.shape[1:])
-        return self.program_for(outputs_of, (policy.trunk, tuple(policy.heads()), batch), {})
+        return self.program_for(outputs_of, (policy.trunk, batch, *policy.heads()), {})
 
     def __call__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """`function(*args, **kwargs)`, or else a NotPlannedError, and then nothing has happened."""
@@ -79,14 +79,15 @@ class Twin:
 
         if is_transformed():
             raise NotPlannedError("torch is tracing, checkpointing or transforming it")
-        given = list(leaves((args, kwargs)))
+        is_flat = not kwargs and all(isinstance(arg, Tensor | nn.Module) for arg in args)
+        given = args if is_flat else list(leaves((args, kwargs)))
         tensors = [leaf for leaf in given if isinstance(leaf, Tensor)]
         largest = max(tensors, key=Tensor.numel, default=torch.zeros(()))
         if largest.ndim < 2 or len(largest) < 2:
             raise NotPlannedError("none of its arguments is a batch of screens")
         samples = len(largest)
         kinds = tuple(_kind_of(leaf, samples) for leaf in given)
-        structure = repr(mapped(lambda _: 0, (args, kwargs), (Tensor, nn.Module)))
+        structure = is_flat or repr(mapped(lambda _: 0, (args, kwargs), (Tensor, nn.Module)))
         key = function, kinds, structure, torch.is_grad_enabled(), samples < SMALL_BATCH
         self._credit = min(self._credit + 1, MOST_PROGRAMS * CALLS_TO_REPAY_A_COMPILE)
         compiled = self._compiled.get(key) or self._compiled.get((key, samples))
@@ -149,7 +150,7 @@ def compile_for_training(policy: Policy, threads: int) -> None:
     """Gives the policy its twin, and the threads that the optimiser's twin works with."""
     if reason := attach_twin(policy, threads):
         log.warning("The network runs without its compiled twin, because %s.", reason)
-    if policy.device.type == "cpu" and not numba_obstacle():
+    if policy.device.type == "cpu" and not obstacle():
         from pong_pg.fast.threads import ThreadPool
 
         policy.pool = policy.twin.pool if policy.twin else ThreadPool(threads)

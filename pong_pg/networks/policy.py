@@ -140,7 +140,7 @@ class Policy(nn.Module):
         return next(self.parameters()).device
 
 
-def outputs_of(trunk: Network, heads: Sequence[nn.Module], inputs: Tensor) -> list[Tensor]:
+def outputs_of(trunk: Network, inputs: Tensor, *heads: nn.Module) -> list[Tensor]:
     """Each head's output. With no heads, it is the trunk's features."""
     features = trunk(inputs)
     return [head(features) for head in heads] or [features]
@@ -153,7 +153,7 @@ def _outputs(
     if twin and (outputs := twin.outputs(trunk, heads, inputs, first_order)):
         return list(outputs)
     if len(inputs) <= SCREENS_AT_ONCE or not holds_spans(inputs):
-        return outputs_of(trunk, heads, inputs)
+        return outputs_of(trunk, inputs, *heads)
     parts = (_outputs(trunk, heads, twin, x, first_order) for x in inputs.split(SCREENS_AT_ONCE))
     return [torch.cat(output) for output in zip(*parts, strict=True)]
 

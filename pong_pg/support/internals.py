@@ -33,6 +33,7 @@ def torch_obstacle() -> str | None:
         member_tables(torch.nn.Identity())
         version_of(torch.zeros(1))
         is_operation(torch.relu)
+        add_to_each([torch.zeros(1)], [torch.zeros(1)], 1.0)
     except (AttributeError, ImportError, KeyError, TypeError) as error:
         return f"torch {torch.__version__} has changed inside ({first_line(error)})"
     return None
@@ -70,6 +71,12 @@ def member_tables(module: "nn.Module") -> list[dict[str, Any]]:
 def version_of(tensor: "Tensor") -> int:
     """A number that grows whenever the tensor is changed in place."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def add_to_each(tensors: list["Tensor"], others: list["Tensor"], factor: float) -> None:
+    import torch
+
+    torch._foreach_add_(tensors, others, alpha=factor)
 
 
 def is_operation(function: Any) -> bool:

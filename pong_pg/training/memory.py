@@ -30,9 +30,7 @@ def refuse_large_steps(config: Config, trainer: Trainer) -> None:
         to_lower = "--minibatch-size"
     if not (config.game.emulated or policy.spaces.pixels) or samples <= TRIAL_SAMPLES:
         return
-    if (
-        policy.device.type == "cuda"
-    ):  # It has memory of its own, and says when that is full.
+    if policy.device.type == "cuda":  # It has memory of its own, and says when that is full.
         return
     most = MAX_STEP_BYTES // bytes_to_learn(policy, _trial_inputs(trainer))
     if samples > most:

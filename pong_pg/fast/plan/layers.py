@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pong_pg.fast.compiler import Array
 from pong_pg.fast.kernels.tables import LISTED, NO_ACTIVATION
 from pong_pg.fast.plan.trace import Slot
+from pong_pg.games.screens import GREYS
+
+SMALLEST_SCREEN = 256  # numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,11 @@ class Source:
     kind: int = LISTED
     function: Callable[[Tensor], Tensor] = lambda values: values
     """What the network does to each number before its first layer, such as dividing by 255."""
+
+    @property
+    def greys(self) -> Array:
+        """What Pong's background and its three greys become."""
+        return self.function(torch.tensor([0, *GREYS], dtype=torch.uint8)).numpy()
 
 
 class Windows(NamedTuple):

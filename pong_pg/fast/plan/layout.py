@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 
 from pong_pg.fast.compiler import Array
 from pong_pg.fast.kernels import tables
@@ -18,7 +17,7 @@ from pong_pg.fast.kernels.terms import CHANNELS_AT_ONCE
 from pong_pg.fast.plan.layers import Layer, Output, Source, Term
 from pong_pg.fast.plan.trace import Kind, Slot
 from pong_pg.fast.simd import LANES, LONG_LANES
-from pong_pg.games.screens import GREYS, SPAN_FIELDS
+from pong_pg.games.screens import SPAN_FIELDS
 
 NOUGHT, ONE = FIXED_NUMBERS = range(2)  # The joined weights begin with a 0 and a 1.
 LARGE_MAP = 1024  # places
@@ -64,6 +63,7 @@ class Layout:
                 lookups, rows = tabulate_readings(kinds[source.slot].shape[1] // SPAN_FIELDS)
         indices = self._indices.joined()
         self.plan = tables.Plan(self._layers, self._terms, written, indices, lookups, rows)
+        self.output_size = sum(output.numbers.size for output in outputs)
         self.positions, self.transposed = self._forward.joined(), self._transposed.joined()
         # Where the gradient of each joined weight is. One that nothing reads points at a 0.
         self.gradients = np.zeros(self._joined, np.int32)
@@ -123,7 +123,7 @@ class Layout:
         if isinstance(below, Layer):
             return bool(self._layers[self._numbers[below]]["has_background"])
         if below.kind == tables.SCREENS:
-            return bool(greys_of(below)[0] != 0)
+            return bool(below.greys[0] != 0)
         return below.kind == tables.LISTED
 
     def _join(self, layer: Layer, slot: Slot, positions: Array) -> Array:
@@ -182,8 +182,7 @@ class Layout:
         own["kind"], own["below"] = source.kind, self.sources.index(source)
         own["size"] = source.size
         if source.kind == tables.SCREENS:
-            greys = greys_of(source)
-            own["greys"] = greys[1:] - greys[0]
+            own["greys"] = source.greys[1:] - source.greys[0]
         (cells, cell_of), (rows, row_of) = _distinct_rows(outputs), _distinct_rows(taps)
         is_read = (outputs >= 0).any(1)
         own["cells_at"] = self._indices.add(
@@ -194,11 +193,6 @@ class Layout:
         matrix = _padded(matrix, LONG_LANES)
         own["weights_at"], (own["depth"], own["columns"]) = self._forward.add(matrix), matrix.shape
         return cells, np.zeros_like(cells)
-
-
-def greys_of(source: Source) -> Array:
-    """What the background and Pong's three greys become."""
-    return source.function(torch.tensor([0, *GREYS], dtype=torch.uint8)).numpy()
 
 
 def _in_order(last: Sequence[Layer]) -> list[Layer]:

@@ -25,6 +25,7 @@ from pong_pg.fast.plan.layers import (
     ACTIVATED,
     NORMALISED,
     SCALED,
+    SMALLEST_SCREEN,
     SUMMED,
     Layer,
     Output,
@@ -38,7 +39,6 @@ from pong_pg.fast.plan.trace import Call, Kind, Slot, Trace, leaves
 from pong_pg.networks.network import RECENT_ACTIONS
 
 ZERO, ORIGIN = -1, 2**32  # An element is ORIGIN * (which source or layer) + (which number of it).
-SMALLEST_SCREEN = 256  # numbers
 # On a small batch, laying out more weights than this for the kernels costs more than it saves.
 SMALL_BATCH, MOST_WEIGHTS_FOR_IT = 32, 200_000
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}

@@ -12,18 +12,16 @@ from torch import Tensor
 
 from pong_pg.fast.compiler import Array
 from pong_pg.fast.kernels import tables
-from pong_pg.fast.kernels.entries import are_spans, search
 from pong_pg.fast.plan import NotPlannedError
-from pong_pg.fast.plan.layers import Source
-from pong_pg.fast.plan.layout import FIXED_NUMBERS, Layout, greys_of
-from pong_pg.fast.plan.lowering import SMALLEST_SCREEN, Lowering
+from pong_pg.fast.plan.layout import FIXED_NUMBERS, Layout
+from pong_pg.fast.plan.lowering import Lowering
 from pong_pg.fast.plan.run import Run
+from pong_pg.fast.plan.sources import Sources
 from pong_pg.fast.plan.trace import Call, Slot, Trace, leaves, mapped
 from pong_pg.fast.threads import ThreadPool
 from pong_pg.support.internals import version_of
 
 Values = dict[Slot, Tensor]
-FULLEST_SHARE = 1 / 8  # of numbers that differ from the background, past which torch is quicker
 
 
 class Program:
@@ -42,6 +40,7 @@ class Program:
             raise NotPlannedError("no convolution or dense layer reads a batch of screens")
         self.outputs, self.layout = list(outputs), Layout(list(outputs.values()), trace.kinds)
 
+        self.sources = Sources(self.layout.sources)
         self.held = _calls_for(self.outputs, lowering.held)
         """The calls that the plan stands for."""
         made = {call.result for call in self.held}
@@ -95,7 +94,7 @@ class Program:
             if (weight.shape, weight.dtype) != kind[:2] or not weight.is_cpu:
                 raise NotPlannedError("one of its weights is no longer float32, or on the CPU")
             weights.append(weight.detach().numpy())
-        background, inputs = _list_sources(self.layout.sources, values, pool)
+        background, inputs = self.sources.listed(values, pool)
         return Run(self.layout, pool, weights, background), inputs
 
 
@@ -125,48 +124,6 @@ def _replay(calls: Iterable[Call], values: Values) -> None:
                 raise NotPlannedError("the path that it takes depends on its data")
 
 
-def _list_sources(
-    sources: Sequence[Source], values: Values, pool: ThreadPool
-) -> tuple[tables.Inputs, tables.Inputs]:
-    """The background and the batch. The kernels list the batch's encoded sources by themselves."""
-    samples, encoded = len(values[sources[0].slot]), np.zeros((0, 0), np.int8)
-    starts = np.zeros((len(sources), samples + 1), np.int64)
-    backgrounds, places, differences = [], [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
-    for number, source in enumerate(sources):
-        batch = values[source.slot]
-        if batch.requires_grad and torch.is_grad_enabled():
-            raise NotPlannedError("the gradient of its screens is wanted")
-        if len(batch) != samples or (
-            source.kind == tables.LISTED and batch[0].numel() != source.size
-        ):
-            raise NotPlannedError("the path that it takes depends on its data")
-        numbers = np.ascontiguousarray(batch.detach().numpy()).reshape(samples, -1)
-        starts[number] = sum(map(len, places))
-        if source.kind != tables.LISTED:
-            encoded, usual = numbers, greys_of(source)[0] if source.kind == tables.SCREENS else 0
-            backgrounds.append(np.full(source.size if usual else 0, usual, np.float32))
-            continue
-        most = max(int(source.size * FULLEST_SHARE), min(source.size, SMALLEST_SCREEN - 1))
-        if (found := search(numbers, most, pool)) is None:
-            raise NotPlannedError("too many of its screens' pixels differ from their background")
-        background, own_starts, own_places, own = found
-        backgrounds.append(source.function(torch.from_numpy(background)).numpy())
-        starts[number] += own_starts
-        places.append(own_places)
-        own = source.function(torch.from_numpy(own)).numpy()
-        differences.append(own - backgrounds[-1][own_places])
-    if len(encoded) and not are_spans(encoded):
-        raise NotPlannedError("its inputs are not Pong's")
-
-    ends = np.cumsum([0, *map(len, backgrounds)])
-    every = np.concatenate([np.arange(len(one), dtype=np.int32) for one in backgrounds])
-    bounds = np.column_stack([ends[:-1], ends[1:]])
-    return (
-        tables.Inputs(encoded, bounds, every, np.concatenate(backgrounds), True),
-        tables.Inputs(encoded, starts, np.concatenate(places), np.concatenate(differences), False),
-    )
-
-
 class _Node:
     """What the forward pass leaves for the backward one."""
 
@@ -175,7 +132,7 @@ class _Node:
     ) -> None:
         self.program, self.first_order = program, first_order
         self.run, self.inputs = program.start(values, pool)
-        self.samples = self.inputs.starts.shape[1] - 1
+        self.samples = len(values[program.layout.sources[0].slot])
         self.weights = [values[slot] for slot in program.layout.weights]
 
     def outputs(self, values: Values) -> Sequence[Tensor]:

@@ -54,7 +54,7 @@ class Run:
 
     def forward(self, inputs: Inputs, samples: int, keep: bool) -> list[Array]:
         """The outputs. With `keep`, the other passes can follow."""
-        layout, outputs = self.layout, self.new_outputs(samples)
+        layout, outputs = self.layout, np.empty(samples * self.layout.output_size, np.float32)
         # A small batch has small blocks, so that several threads have one.
         size = min(layout.block_size, max(-(-samples // 4), 4))
         blocks = -(-samples // size)
@@ -62,7 +62,7 @@ class Run:
             count = blocks if keep else min(blocks, self.pool.size)
             self._slabs = self.new_slabs(samples, size, layout.numbers_a_sample * size, count)
             if self._forward(inputs, self._slabs, outputs):
-                return self.split(outputs, samples)
+                return self._split(outputs, samples)
             self.make_room()
 
     def backward(self, upstream: Sequence[Array]) -> Array:
@@ -84,23 +84,19 @@ class Run:
         """How fast the outputs change as the weights move in this direction."""
         joined = np.concatenate([np.array([0, 0], "f"), *direction], axis=None)
         weights = self.weights, self._picked(joined, self.layout.positions)
-        outputs = self.new_outputs(self._slabs.samples)
+        outputs = np.empty(self._slabs.samples * self.layout.output_size, np.float32)
         for slabs in filter(None, (self._background, self._slabs)):
             given = slabs, self._like(slabs), outputs, slabs is self._background
             self.pool.run(_differentiate, len(slabs.marks), self.plan, weights, *given)
-        return self.split(outputs, self._slabs.samples)
+        return self._split(outputs, self._slabs.samples)
 
-    def new_outputs(self, samples: int) -> Array:
-        return aligned(samples * int(self.plan.outputs["size"].sum()))
-
-    def split(self, outputs: Array, samples: int) -> list[Array]:
-        """Each output, of outputs that lie one after another along the last axis."""
-        parts = np.split(outputs, self.plan.outputs["start"][1:] * samples, axis=-1)
-        shapes = (output.numbers.shape for output in self.layout.outputs)
-        return [
-            part.reshape(*outputs.shape[:-1], samples, *shape)
-            for part, shape in zip(parts, shapes, strict=True)
-        ]
+    def _split(self, outputs: Array, samples: int) -> list[Array]:
+        """Each of the outputs, which lie one after another."""
+        parts, start = [], 0
+        for _, numbers in self.layout.outputs:
+            parts.append(outputs[start:][: samples * numbers.size].reshape(samples, *numbers.shape))
+            start += samples * numbers.size
+        return parts
 
     def new_slabs(self, samples: int, block_size: int, size: int, count: int) -> Slabs:
         floats = _borrowed(count, size // LANES * LANES + 64 * LANES)

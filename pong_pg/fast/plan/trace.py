@@ -31,7 +31,7 @@ EACH_SAMPLE_ALONE = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Slot:
     """Stands for a tensor, which is never changed once it has been made."""
 
