@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pong_pg.fast.plan import NotPlannedError
 from pong_pg.fast.plan.trace import leaves
 from pong_pg.fast.twins import Twin, obstacle
+from pong_pg.support.internals import hook_tables
 
 log = logging.getLogger(__name__)
 Module = TypeVar("Module", bound=nn.Module)
@@ -104,7 +105,9 @@ class _Accelerated:
 
     def __getattr__(self, name: str) -> Any:
         part = getattr(self.pong_pg_module, name)
-        return self.pong_pg_accelerator.wrap(part) if isinstance(part, nn.Module) else part
+        if isinstance(part, nn.Module) and not obstacle() and not any(hook_tables(part)):
+            return self.pong_pg_accelerator.wrap(part)
+        return part  # A hook is handed its layer, and must know it again.
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return accelerate, (self.pong_pg_module,)

@@ -15,6 +15,7 @@ from pong_pg.fast.plan import NotPlannedError
 from pong_pg.fast.plan.reads import PLAIN, Reads
 from pong_pg.fast.plan.trace import leaves, mapped, record
 from pong_pg.networks.policy import SCREENS_AT_ONCE, Policy, outputs_of
+from pong_pg.support.errors import first_line
 from pong_pg.support.internals import is_transformed, numba_obstacle, torch_obstacle
 
 if TYPE_CHECKING:  # numba is slow to import
@@ -132,9 +133,14 @@ def _compile(
         return reads, "one of its layers has a hook"
     program: Program | str
     try:
-        program = Program(record(function, (args, kwargs), samples))
+        trace = record(function, (args, kwargs), samples)
+        if not all(map(reads.includes, trace.constants.values())):
+            raise NotPlannedError("it makes a tensor in a way that cannot be followed")
+        program = Program(trace)
     except NotPlannedError as error:
         program = str(error)
+    except Exception as error:  # Whatever the compiler cannot do, torch still can.
+        program = f"compiling it gave {first_line(error)}"
     if reads.are_unchanged():
         return reads, program
     reads.undo_changes()

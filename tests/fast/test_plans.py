@@ -400,6 +400,14 @@ def test_screens_are_found_wherever_they_enter(call, runs, caplog):
 SCALE = [1.0]
 
 
+class Rate:
+    def __float__(self):
+        return SCALE[0]
+
+
+RATE = Rate()
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -443,6 +451,11 @@ PATHS = {
     "a mask": lambda m, x: usual(m, x) * len(x[x > 0.5]),
     "Python's random numbers": lambda m, x: usual(m, x) * random.random(),
     "a list": appending,
+    "an operator": lambda m, x: usual(m, x) * float(RATE),
+    "an unseen tensor": lambda m, x: m.dense(torch.Tensor(m.a(x)).flatten(1)),
+    "one bias for all": lambda m, x: F.linear(
+        x.flatten(1), m.a.weight.repeat(1, 36, 1, 1).flatten(1), m.a.bias[:1]
+    ),
     "an autograd function": lambda m, x: m.dense(Doubled.apply(m.a(x)).flatten(1)),
     "a view": changed_through_a_view,
     "an assignment": changed_in_part,
@@ -482,9 +495,9 @@ def test_hooks_and_transforms_see_the_module(runs):
     assert_close(gradients(checked, module), gradients(module(batch), module))
     assert not runs
     fast(batch)
-    module.a.register_forward_hook(lambda *call: seen.append(type(call[2])))
+    module.a.register_forward_hook(lambda *call: seen.append((call[0], type(call[2]))))
     fast(batch)
-    assert seen == [torch.Tensor]
+    assert seen == [(module.a, torch.Tensor)]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")

@@ -5,7 +5,7 @@ and the layout keeps the position there of each number that the kernels read.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -40,7 +40,11 @@ class _Flat:
 
 
 class Layout:
-    def __init__(self, outputs: Sequence[Output], kinds: Mapping[Slot, Kind]) -> None:
+    def __init__(
+        self, outputs: Sequence[Output], kinds: Mapping[Slot, Kind], fixed: Collection[Slot]
+    ) -> None:
+        """The `fixed` weights, as of a sum or a mean, need no gradient."""
+        self._fixed = fixed
         self.sources: list[Source] = []
         self.weights: list[Slot] = []
         """One for each use, in the order in which they are joined."""
@@ -167,9 +171,7 @@ class Layout:
         own["kind"], own["tap_count"], own["depth"] = tables.PRODUCT, len(panels), panels.shape[2]
         own["weights_at"] = self._forward.add(panels)
         own["transposed_at"] = self._transposed.add(_panels(positions.transpose(0, 2, 1), 1))
-        own["is_learned"] = (
-            math.prod(self._kinds[term.weight].shape) > 1 or self._kinds[term.weight].is_learned
-        )
+        own["is_learned"] = term.weight not in self._fixed
 
     def _add_source(self, layer: Layer, term: Term, own: np.void) -> tuple[Array, Array]:
         """Returns the windows of its cells, which are all of one group."""

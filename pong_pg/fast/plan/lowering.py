@@ -74,6 +74,8 @@ class Lowering:
         """The calls that have a view, by their results."""
         self.preparations: list[Call] = []
         """Calls that make weights in the form that a layer reads, as for a BatchNorm."""
+        self.fixed: set[Slot] = set()
+        """Weights that the network does not have, such as the 1/4 of a mean of four."""
         self._origins: list[Source | Layer] = []
         self._returned = set(leaves(trace.result, Slot))
         self._uses = Counter(slot for call in trace.calls for slot in call.reads)
@@ -254,6 +256,7 @@ class Lowering:
     def _constant(self, tensor: Tensor) -> Slot:
         slot = self.trace.new_slot(Kind(tuple(tensor.shape), tensor.dtype, False))
         self.trace.constants[slot] = tensor
+        self.fixed.add(slot)
         self.early.add(slot)
         return slot
 
@@ -303,6 +306,7 @@ class Lowering:
 
     def _maps(self, terms: tuple[Term, ...], bias: Any = None) -> Array:
         _, channels, *size = self._result.shape
+        _require(bias is None or self.trace.kinds[self._weight(bias)].shape == (channels,))
         return self._new(Layer(channels, math.prod(size), terms, self._vector(bias)))
 
     def _rule_conv2d(

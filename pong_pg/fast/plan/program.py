@@ -19,6 +19,7 @@ from pong_pg.fast.plan.run import Run
 from pong_pg.fast.plan.sources import Sources
 from pong_pg.fast.plan.trace import Call, Slot, Trace, leaves, mapped
 from pong_pg.fast.threads import ThreadPool
+from pong_pg.support.errors import first_line
 from pong_pg.support.internals import version_of
 
 Values = dict[Slot, Tensor]
@@ -38,7 +39,8 @@ class Program:
                 wanted += lowering.held[slot].reads
         if not outputs:
             raise NotPlannedError("no convolution or dense layer reads a batch of screens")
-        self.outputs, self.layout = list(outputs), Layout(list(outputs.values()), trace.kinds)
+        self.outputs = list(outputs)
+        self.layout = Layout(list(outputs.values()), trace.kinds, lowering.fixed)
 
         self.sources = Sources(self.layout.sources)
         self.held = _calls_for(self.outputs, lowering.held)
@@ -110,7 +112,11 @@ def _calls_for(slots: Iterable[Slot], held: dict[Slot, Call]) -> list[Call]:
 
 def _replay(calls: Iterable[Call], values: Values) -> None:
     for call in calls:
-        result = call.on(values.__getitem__)
+        try:
+            result = call.on(values.__getitem__)
+        except (IndexError, RuntimeError, ValueError) as error:
+            # If the function fails too, its own traceback is the useful one.
+            raise NotPlannedError(f"replaying it gave {first_line(error)}") from error
         if isinstance(call.result, Slot):
             values[call.result] = result
             continue

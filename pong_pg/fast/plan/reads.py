@@ -31,10 +31,18 @@ _BUILT_INS = {
 }
 _STORES = frozenset(("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"))
 # Python calls these without their being named.
-_UNNAMED = {
-    *("forward", "__call__", "__getattr__", "__getattribute__", "__getitem__", "__iter__"),
-    *("__len__", "__bool__", "__get__", "__enter__", "__exit__", "__contains__"),
+_UNNAMED = {name for kind in (int, list, operator) for name in dir(kind) if name.startswith("__")}
+_UNNAMED -= {*dir(object), *dir(ModuleType("")), "__all__", "__getnewargs__", "__class_getitem__"}
+_UNNAMED |= {
+    "forward",
+    "__getattr__",
+    "__getattribute__",
+    "__get__",
+    "__next__",
+    "__eq__",
+    "__lt__",
 }
+_UNNAMED |= {"__ne__", "__le__", "__gt__", "__ge__", "__enter__", "__exit__"}
 # A trace sees all that the code of these modules does, or it does nothing.
 _TRUSTED = ("torch.nn.modules.", "torch.nn.functional", "torch.functional", "torch.distributions.")
 _ALSO_TRUSTED = (torch.no_grad, torch.is_grad_enabled, torch.is_tensor, Tensor, torch.Size, np.prod)
@@ -67,6 +75,9 @@ class Reads:
         return tuple(map(len, self._sized)) == self._lengths and all(
             map(_are_the_same, self._checks)
         )
+
+    def includes(self, thing: Any) -> bool:
+        return id(thing) in self._seen
 
     def undo_changes(self) -> None:
         """Bytecode does not show whose list an `append` is for, so only a trace can find out."""
