@@ -59,10 +59,12 @@ class AgentPlayer:
         rules = saved.game
         assert isinstance(rules, Rules)
         self.saved = saved
-        self.agent = Agent(saved, greedy, rng, rules.frame_skip)
+        # Standard screens are made of the last two frames, so that agent is shown every one.
+        self.agent = Agent(saved, greedy, rng, 1 if rules.pools_frames else rules.frame_skip)
         self.handicap = handicap
         self._rng = rng
-        self._frames_per_look = rules.frames_per_step // rules.skips_per_step
+        skip = rules.frames_per_step // rules.skips_per_step
+        self._frames_per_look = 1 if rules.pools_frames else skip
         self._frames = 0
         self._chosen = NOOP
         self._executed = NOOP

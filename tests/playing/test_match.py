@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from PIL import ImageGrab
 import pong_pg
 from benchmarks.matches import BEGINNER, Follower, play, untrained
 from pong_pg.games.game import EpisodeId
+from pong_pg.networks.network import Spaces
+from pong_pg.networks.policy import Policy
 from pong_pg.playing import match
 from pong_pg.playing.match import LEVELS, Handicap, Match
-from pong_pg.playing.policy_file import open_policy
+from pong_pg.playing.policy_file import SavedPolicy, open_policy
 from tests.helpers import ROOT, TINY, read_video, wait_until, write
 
 ORANGE, GREEN = (213, 130, 74), (92, 186, 92)
@@ -170,3 +173,14 @@ def test_each_game_against_a_person_waits_for_a_key_or_a_click(cli, monkeypatch)
     result = json.loads(cli("play", "--against=human", "--json").out)
     assert frames_played == [0, 3, 0, 3]
     assert result["sticky"] == LEVELS["easy"].sticky  # The key that starts a game counts too.
+
+
+@pytest.mark.filterwarnings("error:This policy was trained on")
+def test_an_agent_of_standard_screens_sees_each_frame_and_decides_as_often_as_ever(monkeypatch):
+    monkeypatch.setattr("pong_pg.playing.policy_file.attach_twin", lambda _: None)
+    game = pong_pg.Config(screens="standard", actions="three").game
+    saved = SavedPolicy(Policy(Spaces(game.observation_shape, True, 3), "cnn", "none"), game)
+    player = match.AgentPlayer(saved, np.random.default_rng(0), Handicap(0))
+    frames = Match(player, Idle(), EpisodeId(0, 0), False).frames()
+    decisions = [player.agent.decision for _ in islice(frames, 40)]
+    assert len(set(decisions)) == 10
