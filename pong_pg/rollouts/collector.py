@@ -3,6 +3,7 @@
 `Collector` is the definition. `CompiledCollector` gives the same rollouts from compiled code.
 """
 
+import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ class Collector:
         self.rewards = RewardTransform(self.options.rewards, self.discount, num_envs)
         self.observations = np.zeros(0)
         self.started = False
+        self._spare_memory: list[np.ndarray] = []
 
     def collect(self) -> Rollout:
         """Play one rollout, and add the critic's values to it."""
@@ -97,7 +99,7 @@ class Collector:
             decision = actor.act(self.observations)
             if step == 0:  # Screens take so much memory that they go straight to their place.
                 shape = (self.options.rollout_steps, *decision.inputs.shape)
-                inputs = np.empty(shape, decision.inputs.dtype)
+                inputs = self._room_for_inputs(shape, decision.inputs.dtype)
             inputs[step] = decision.inputs
             outcome = envs.step(self.policy.spaces.to_env(decision.actions))
             self.observations, rewards, terminated, truncated, info = outcome
@@ -128,6 +130,13 @@ class Collector:
             final_inputs=np.array(final_inputs),
             next_inputs=actor.encode(self.observations),
         )
+
+    def _room_for_inputs(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An earlier rollout's memory, if nobody holds that any more. New memory fills slowly."""
+        memory = self._spare_memory.pop() if self._spare_memory else np.empty(shape, dtype)
+        lent = np.asarray(memory.data)  # Every view of this keeps it, and not just `memory`, alive.
+        weakref.finalize(lent, self._spare_memory.append, memory)
+        return lent
 
     def may_stop(self, has_ended: np.ndarray) -> bool:
         """Whether to end a rollout early, given which envs have ended an episode in it."""

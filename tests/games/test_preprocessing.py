@@ -14,6 +14,7 @@ from pong_pg.classroom.entrants import find_entrants
 from pong_pg.games.consoles import frames_of_play
 from pong_pg.games.pong import Pong
 from pong_pg.playing.pipeline_picture import pipeline_tiles
+from pong_pg.training.trainer import open_trainer
 from tests.helpers import flags, read_video, write
 
 SOURCE = """
@@ -244,6 +245,15 @@ def test_a_resumed_run_goes_on_exactly(screens):
     torch.testing.assert_close(
         *(torch.load(r.out / "policy.pt")["weights"] for r in (whole, parts))
     )
+
+
+def test_a_rollouts_memory_is_used_again_only_when_nobody_holds_it():
+    with open_trainer(pong_pg.Config(**SMALL, screens="course")) as trainer:
+        held = trainer.collector.collect().inputs[-1]
+        before = held.clone()
+        places = [trainer.collector.collect().inputs.data_ptr() for _ in range(3)]
+        assert torch.equal(held, before)
+        assert len(set(places)) == len(trainer.collector._spare_memory) == 1
 
 
 def test_the_picture_shows_each_line_and_ends_with_what_the_network_gets(own, cli):
