@@ -161,7 +161,7 @@ class OtherAtariRules:
         "in games other than Pong, show the brighter of the last two frames at each pixel, "
         "because some objects are drawn only on every second frame. An --env id without "
         "NoFrameskip in it changes the default to off",
-        only_for=readers.OTHER_ATARI,
+        only_for=[readers.OTHER_ATARI, readers.FIXED_SKIP],
     )
 
 

@@ -18,6 +18,8 @@ class Run:
     settings: Mapping[str, Any]
     game: str
     """pong, atari or vector."""
+    skips_at_random: bool
+    """Whether its Atari id holds each action for a random number of frames."""
     algorithm: str
     """The built-in algorithm whose update it runs, or else OWN_ALGORITHM."""
     has_built_in_loss: bool
@@ -48,6 +50,7 @@ ATARI = Reader("Atari games", lambda run: run.game != "vector")
 PONG = Reader("Pong", lambda run: run.game == "pong")
 OTHER_ATARI = Reader("Atari games other than Pong", lambda run: run.game == "atari")
 STACK = Reader("a run without --frame-difference", lambda run: not run.frame_difference)
+FIXED_SKIP = Reader("ids that skip a fixed number of frames", lambda run: not run.skips_at_random)
 VECTORS = Reader("vector observations", lambda run: run.game == "vector")
 
 # Algorithms. One of a user's own also reads each setting that its code names.

@@ -260,9 +260,14 @@ def _read_shared(shared: Settings) -> Settings:
 
 
 def _read_variant(saved: dict[str, Any], out: Path) -> Variant:
-    entries = opened(read_settings(saved["settings"]), out)
+    entries = read_settings(saved["settings"])
+    if "given" in saved:  # earlier releases lack this
+        given = {name: entries[name] for name in saved["given"]}
+        supplied = {name: value for name, value in entries.items() if name not in given}
+        entries[SAVED] = {"given": given, "supplied": supplied}
+    entries = opened(entries, out)
     settings = as_it_runs(entries)
-    saved = {"given": sorted(entries.keys() - {SAVED})} | saved  # earlier releases lack this
+    saved = {"given": sorted(entries.keys() - {SAVED})} | saved
     ranges = {name: Range(*ends) for name, ends in saved.get("ranges", {}).items()}
     return replace(Variant(**saved), settings=settings, ranges=ranges)
 

@@ -12,6 +12,7 @@ from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.choose import built_in_parent, declared_algorithm, own_methods, own_words
 from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
 from pong_pg.games.choose import game_class
+from pong_pg.games.rules import parse_atari_id
 from pong_pg.maths.advantages import CREDIT_INPUTS, CREDITS
 from pong_pg.networks.network import RECENT_ACTIONS, Spaces
 from pong_pg.networks.own import written_for
@@ -176,9 +177,11 @@ def _parts_of(settings: Settings, algorithm: type[Algorithm]) -> Run:
     running = None if "update" in replaced else built_in_parent(algorithm)
     objective = settings["objective"]
     surrogate_options = read_options(settings["surrogate_options"], "--surrogate-options")
+    atari_id = parse_atari_id(settings["env"])
     return Run(
         settings=settings,
         game=game_class(settings["env"]).kind,
+        skips_at_random=atari_id is not None and atari_id.env_frame_skip is None,
         algorithm=running or OWN_ALGORITHM,
         has_built_in_loss=running is not None and "loss" not in replaced,
         own_words=words,

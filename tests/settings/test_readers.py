@@ -118,6 +118,13 @@ def test_a_refusal_names_what_would_read_the_setting():
         Config(algo="trpo", lr=Config(algo="trpo").lr)
 
 
+@pytest.mark.parametrize(
+    ("env", "is_read"), [("Pong", False), ("Breakout-v4", False), ("ALE/Breakout-v5", True)]
+)
+def test_frames_are_pooled_only_in_other_games_with_a_fixed_skip(env, is_read):
+    assert ("max_pool" in accepted({"env": env}, {"max_pool": True})) == is_read
+
+
 def test_a_value_that_says_a_part_is_absent_is_accepted():
     assert Config(algo="vpg", env="CartPole-v1", epochs=1, sticky=0, weight_decay=0).epochs == 1
 
