@@ -165,19 +165,15 @@ def _plan_task(
     usual = RUN_DEFAULTS | _scoring(drafts, known)
     variants = list(known)
     for name, draft in drafts.items():
-        budget = {
-            "steps": changes[name].get("steps", math.ceil(frames / draft.game.frames_per_step))
-        }
+        steps = changes[name].get("steps", math.ceil(frames / draft.game.frames_per_step))
         supplied = {key: value for key, value in usual.items() if key not in draft.given}
         with _in_variant(label_of(name, task.name)):
-            settings = draft.as_dict() | supplied | budget | ALWAYS
+            settings = draft.as_dict() | supplied | {"steps": steps} | ALWAYS
             config = Config.restored(settings, draft.given)
             ranges = _common_ranges(known, changes[name]) | request.ranges[name]
             idle = _idle_ranges(ranges, config, request)
         ranges = {key: span for key, span in ranges.items() if key not in idle}
-        missed = [key for key in shared if key in FIELDS and key not in draft.given]
-        missed += [key for key in shared if key in ranges or key in request.variants[name]]
-        missed = [key for key in missed if not _only_repeats_a_run(key, shared)]
+        missed = _not_reaching(shared, draft, overridden=[*ranges, *request.variants[name]])
         variant = _new_variant(name, task.name, config, changes[name], ranges)
         variants.append(replace(variant, not_reached_by=[*missed, *idle]))
     if task.name and len({game_played(variant.settings) for variant in variants}) > 1:
@@ -232,6 +228,9 @@ def _in_variant(label: str) -> Iterator[None]:
 def _draft(shared: Settings, changes: Settings, task: Task, before: Study) -> Config:
     """A variant's settings before it gets a budget. It is given the shared ones that it reads."""
     _refuse_contradiction(shared, changes, task)
+    for name in ALWAYS:
+        if name in changes or name in task.changes:
+            raise InputError(f"{flag(name)} is the same for every run of a study. Leave it out.")
     asked = shared | changes
     if _takes_study_preset(asked, before):
         asked["preset"] = "study"
@@ -274,6 +273,12 @@ def _idle_ranges(ranges: dict[str, Range], config: Config, request: Request) -> 
         if name not in request.shared_ranges and any(name in r for r in request.ranges.values()):
             raise InputError(not_read(name, reader, "its tuning"))
     return list(idle)
+
+
+def _not_reaching(shared: Settings, draft: Config, overridden: list[str]) -> list[str]:
+    """The shared settings that a variant does not read, or has its own value of."""
+    names = [name for name in shared if name in FIELDS and not _only_repeats_a_run(name, shared)]
+    return [name for name in names if name not in draft.given or name in overridden]
 
 
 def _only_repeats_a_run(name: str, shared: Settings) -> bool:

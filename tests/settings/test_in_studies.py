@@ -7,6 +7,7 @@ import pytest
 from pong_pg import Config, InputError
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import make_request, read_entries, read_study_file
+from pong_pg.studies.study import load_study
 from pong_pg.training.folder import RunFolder
 from tests.helpers import write
 
@@ -38,6 +39,8 @@ def values(study, name):
         (dict(vary="normaliser=none", across="surrogate=clip-sum,clip"), "stands for --norm"),
         (dict(surrogates=["clip"], variants={"clip": {"surrogate": "spo"}}), "and also spo"),
         (dict(surrogates=["clip"], stop_at_points=0.5), "same budget"),
+        (dict(vary="stop_at_points=0.5,0.9"), "the same for every run"),
+        (dict(surrogates=["clip"], across="workers=1,2"), "the same for every run"),
     ],
     ids=str,
 )
@@ -76,6 +79,12 @@ def test_a_setting_that_joins_a_study_must_be_read_too(added):
 def test_a_run_of_a_study_knows_what_was_given():
     run = plan(algos=["vpg", "ppo"], env="CartPole-v1", epochs=3).runs(Path())[0]
     assert set(run.given) == {"algo", "env", "seed"}
+
+
+def test_a_saved_study_reads_back_the_same():
+    study = plan(algos=["vpg", "ppo"], env="CartPole-v1", epochs=3)
+    study.save(Path())
+    assert load_study(Path()) == study
 
 
 def test_a_study_may_vary_what_a_saved_config_was_given():
