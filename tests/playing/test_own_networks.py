@@ -145,3 +145,19 @@ def test_a_course_file_opens_when_its_class_is_named(form, monkeypatch):
     write_network("self.z(x).sigmoid()", width=1)
     with pytest.raises(pong_pg.InputError, match=r"'extra.bias' is .* missing in the class"):
         open_policy("PPO.policy", "net.py:Net")
+
+
+@pytest.mark.slow
+def test_a_study_varies_a_policys_arguments(cli):
+    write(
+        "net.py",
+        "from torch import nn\n"
+        "def Net(shape, width):\n"
+        "    layers = nn.Linear(shape[0], width), nn.Tanh(), nn.Linear(width, 2), nn.Softmax(1)\n"
+        "    return nn.Sequential(*layers)\n",
+    )
+    vary = "--vary=network=net.py:Net((4,), 9),net.py:Net((4,), 11)"
+    small = "--num-envs=2", "--rollout-steps=8", "--steps=32", "--eval-games=1", "--workers=1"
+    assert cli("compare", vary, "--env=CartPole-v1", "--seeds=1", *small, "--out=s").status == 0
+    policies = [open_policy(run, "net.py:Net").policy for run in Path("s").glob("*/seed-0")]
+    assert sorted(policy.trunk.module[0].out_features for policy in policies) == [9, 11]
