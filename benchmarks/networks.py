@@ -1,10 +1,12 @@
-"""Three small networks in different styles. A model wrote them without seeing the twin."""
+"""Small networks that stand for a user's own. A model wrote the first three blind to the twin."""
 
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+
+import pong_pg
 
 
 class SmallDQN(nn.Module):
@@ -66,3 +68,26 @@ class StridedStack(nn.Module):
         for conv in self.convs:
             h = F.elu(conv(h))
         return h.flatten(start_dim=1)
+
+
+class Unpadded(nn.Sequential):
+    """For comparing with `Padded`, which has about as many weights."""
+
+    def __init__(self, observation_shape):
+        first, second = nn.Conv2d(observation_shape[0], 16, 8, 4), nn.Conv2d(16, 16, 4, 2)
+        dense = nn.Linear(16 * 8 * 8, 96)
+        super().__init__(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten(), dense, nn.ReLU())
+
+
+class Padded(nn.Sequential):
+    """It pads, pools where `Unpadded` strides, and has ELUs."""
+
+    def __init__(self, observation_shape):
+        first, second = nn.Conv2d(observation_shape[0], 16, 8, 4, 2), nn.Conv2d(16, 16, 3, 1, 1)
+        dense = nn.Linear(16 * 10 * 10, 64)
+        layers = first, nn.ELU(), nn.MaxPool2d(2), second, nn.ELU(), nn.Flatten(), dense, nn.ELU()
+        super().__init__(*layers)
+
+
+class Subclass(pong_pg.PPO):
+    """It stands for a user's own algorithm."""

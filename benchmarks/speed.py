@@ -1,24 +1,23 @@
-"""Our speed and memory, as ratios to the peer and to ALE, all timed in this one run.
+"""Our scores, speed and memory. Times are ratios to the peer's, which is timed in the same run.
 
-python -m benchmarks.speed [--parts default quick best algorithms cores cold memory ale engine]
+python -m benchmarks.speed [--parts default cnn-quick ...] [--csv FILE] [--keep DIR]
 
-Times are `train_seconds`. Scores on stock ALE are of whole games, played by play.py.
+Times are `train_seconds`. Scores are of whole games on stock ALE, played by play.py, with the
+sticky actions that the run was trained with.
 """
 
 import argparse
+import csv
 import os
-import subprocess
-import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 import pong_pg
 from benchmarks.common import (
     PEER_STEPS_TO_18,
     QUIET,
-    ROOT,
     header,
     pace,
     peer_seconds,
@@ -27,15 +26,94 @@ from benchmarks.common import (
     train,
     workspace,
 )
+from pong_pg.fast.threads import ThreadPool
+from pong_pg.training.trainer import open_trainer
 
-PARTS = ("default", "quick", "best", "algorithms", "cores", "cold", "memory", "ale", "engine")
+
+class Scored(NamedTuple):
+    flags: str
+    seeds: int
+    games: int
 
 
-def on_ale(folder: Path, peer_rate: float) -> None:
-    _, measured = train(folder / "ale", "--engine", "ale", "--steps", 200_000, *QUIET)
-    rate = pace(folder / "ale")
-    print(f"Training on ALE: {rate:,.0f} steps/s, {rate / peer_rate:.1f} times the peer; ", end="")
-    print(f"{measured.peak_mb:,.0f} MB over all processes", flush=True)
+SCORED = {
+    "default": Scored("", 5, 20),
+    "cnn-quick": Scored("--network cnn --preset quick", 10, 4),
+    "quick": Scored("--preset quick", 5, 4),
+    "correlation": Scored("--network correlation", 2, 20),
+    "reinforce": Scored("--algo reinforce", 1, 20),
+    "vpg": Scored("--algo vpg", 1, 20),
+    "trpo": Scored("--algo trpo", 1, 20),
+    "best": Scored("--preset best", 1, 20),
+}
+PARTS = (*SCORED, "pace", "plain", "cold", "engine")
+COLUMNS = "command", "seed", "games", "score", "seconds", "peer_seconds", "peak_mb"
+OWN = "benchmarks/networks.py"
+PACES: dict[str, dict[str, Any]] = {
+    "the default": {},
+    "a subclass of PPO": {"algo": f"{OWN}:Subclass"},
+    "the default on one core": {"workers": 1},
+    **{
+        name: {"network": f"{OWN}:{name}"}
+        for name in ("Unpadded", "Padded", "SmallDQN", "StridedStack", "PoolingNet")
+    },
+}
+
+
+def solve(folder: Path, part: Scored, first_seed: int, peer: float) -> list[list[Any]]:
+    command = f"train.py {part.flags}".strip()
+    print(f"\n{command}, and {part.games} games on stock ALE")
+    header("seed", "score", "training (s)", "share of the peer's time", "MB")
+    rows = []
+    for seed in range(first_seed, first_seed + part.seeds):
+        run = folder / str(seed)
+        summary, measured = train(run, *part.flags.split(), "--seed", seed, *QUIET)
+        mean, seconds = round(score(run, "--games", part.games), 2), summary["train_seconds"]
+        row([seed, mean, f"{seconds:.1f}", f"1/{peer / seconds:.0f}", f"{measured.peak_mb:.0f}"])
+        timings = round(seconds, 1), round(peer), round(measured.peak_mb)
+        rows.append([command, seed, part.games, mean, *timings])
+    mean, seconds = (fmean(one[column] for one in rows) for column in (3, 4))
+    row(["mean", f"{mean:.2f}", f"{seconds:.1f}", f"1/{peer / seconds:.0f}", ""])
+    return rows
+
+
+def paces(seconds: float = 4.0) -> None:
+    """The median update of the default recipe, and how much of it the thread pool can share out."""
+    real_run, in_pool = ThreadPool.run, [0.0]
+
+    def timed_run(*arguments: Any) -> None:
+        start = time.perf_counter()
+        real_run(*arguments)
+        in_pool[0] += time.perf_counter() - start
+
+    ThreadPool.run = timed_run
+    header("run", "steps/s", "share of the time in the thread pool")
+    for name, settings in PACES.items():
+        config, updates = pong_pg.Config(**settings), []
+        with open_trainer(config) as trainer:
+            trainer.step()
+            while sum(total for total, _ in updates) < seconds:
+                start, in_pool[0] = time.perf_counter(), 0.0
+                trainer.step()
+                updates.append((time.perf_counter() - start, in_pool[0]))
+        rate = config.num_envs * config.rollout_steps / median(total for total, _ in updates)
+        row([name, f"{rate:,.0f}", f"{median(part / total for total, part in updates):.0%}"])
+    ThreadPool.run = real_run
+
+
+def from_the_peer(folder: Path, peer: float) -> None:
+    """One change at a time. Plain torch gets two updates, which is too few for any trial games."""
+    header("run", "steps/s", "times the row above")
+    before = PEER_STEPS_TO_18 / peer
+    for name, flags in (
+        ("the small CNN and its recipe", "--steps 16000 --engine ale --no-compiled"),
+        ("on the fast engine", "--steps 16000 --no-compiled"),
+        ("with the twin", "--steps 400000"),
+    ):
+        train(folder / name, "--network=cnn", "--preset=quick", *flags.split(), *QUIET)
+        rate = pace(folder / name)
+        row([name, f"{rate:,.0f}", f"{rate / before:.1f}"])
+        before = rate
 
 
 def engine_rate(engine: str, steps: int) -> float:
@@ -55,37 +133,6 @@ def engines() -> None:
     print(f"32 envs on one core: fast {fast:,.0f} steps/s, ALE {ale:,.0f}: {fast / ale:.1f} times")
 
 
-def solve(folder: Path, flag: str, seeds: Sequence[int], games: int, peer_rate: float) -> None:
-    """The score on stock ALE has the sticky actions that the run was trained with."""
-    # `best` is close to the published record, which 100 games are too few to tell it from.
-    on_engine = ["--eval-on=engine", "--eval-games=1000"] if flag == "--preset=best" else []
-    print(f"\ntrain.py {' '.join([flag, *on_engine])}, and {games} games on stock ALE")
-    names = "training (s)", "whole command (s)", "MB", "stock ALE", "engine: sticky", "not sticky"
-    header("seed", *names)
-    table = []
-    for seed in seeds:
-        run = folder / f"{flag.partition('=')[2]}-{seed}"
-        summary, measured = train(run, flag, *on_engine, "--seed", seed)
-        scores = score(run, "--games", games), summary["score_sticky"], summary["score"]
-        table.append((summary["train_seconds"], measured.seconds, measured.peak_mb, *scores))
-        row([seed, *(f"{figure:.2f}" for figure in table[-1])])
-    means = list(map(fmean, zip(*table, strict=True)))
-    row(["mean", *(f"{figure:.2f}" for figure in means)])
-    print(f"1/{PEER_STEPS_TO_18 / peer_rate / means[0]:.0f} of the peer's time to 18", flush=True)
-
-
-def cores(folder: Path) -> None:
-    """In turns, since a machine's speed drifts."""
-    allowed, rates = sorted(os.sched_getaffinity(0)), {1: 0.0, 2: 0.0}
-    for turn, count in enumerate((1, 2, 2, 1)):
-        os.sched_setaffinity(0, allowed[:count])
-        command = [sys.executable, "train.py", *QUIET, f"--out={folder}/cores-{turn}"]
-        subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
-        rates[count] += pace(folder / f"cores-{turn}") / 2
-    os.sched_setaffinity(0, allowed)
-    print(f"{rates[1]:,.0f} steps/s on one core, {rates[2]:,.0f} on two: {rates[2] / rates[1]:.2f}")
-
-
 def cold_start(folder: Path) -> None:
     fresh_cache = os.environ | {"PONG_PG_CACHE": str(folder / "cache")}
     for name in ("cold", "warm"):
@@ -93,42 +140,32 @@ def cold_start(folder: Path) -> None:
         print(f"Process start to the first update, {name} cache: {summary['train_seconds']:.1f} s")
 
 
-def memory(folder: Path, steps: int) -> None:
-    for budget in (steps, 10 * steps):
-        _, measured = train(folder / f"steps-{budget}", "--steps", budget)
-        print(f"Peak memory over {budget:,} steps: {measured.peak_mb:,.0f} MB", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=610, help="the first")
-    parser.add_argument("--memory-steps", type=int, default=9_000_000)
+    parser.add_argument("--seed", type=int, default=910, help="the first")
+    parser.add_argument("--csv", type=Path, help="a file to add each seed's figures to")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options = parser.parse_args()
     with workspace(options.keep) as folder:
-        train(folder / "warm-up", "--steps", 1, *QUIET)
-        if set(options.parts) - {"cores", "cold", "memory", "engine"}:
-            peer_rate = PEER_STEPS_TO_18 / peer_seconds()
-
-        def scored(flag: str, seeds: int, games: int) -> None:
-            solve(folder, flag, range(options.seed, options.seed + seeds), games, peer_rate)
-
-        parts = {
-            "ale": lambda: on_ale(folder, peer_rate),
-            "engine": engines,
-            "default": lambda: scored("--preset=default", seeds=5, games=30),
-            "quick": lambda: scored("--preset=quick", seeds=10, games=5),
-            "best": lambda: scored("--preset=best", seeds=3, games=50),
-            "algorithms": lambda: [
-                scored(f"--algo={a}", 3, 6) for a in ("vpg", "trpo", "reinforce")
-            ],
-            "cores": lambda: cores(folder),
+        train(folder / "warm-up", "--algo", "trpo", "--steps", 1, *QUIET)
+        peer = peer_seconds() if {*SCORED, "plain"}.intersection(options.parts) else 0.0
+        others = {
+            "pace": paces,
+            "plain": lambda: from_the_peer(folder, peer),
             "cold": lambda: cold_start(folder),
-            "memory": lambda: memory(folder, options.memory_steps),
+            "engine": engines,
         }
         for part in options.parts:
-            parts[part]()
+            if part in others:
+                others[part]()
+                continue
+            rows = solve(folder / part, SCORED[part], options.seed, peer)
+            if options.csv:
+                with options.csv.open("a", newline="", encoding="utf-8") as file:
+                    csv.writer(file, lineterminator="\n").writerows(
+                        [COLUMNS] * (not file.tell()) + rows
+                    )
 
 
 if __name__ == "__main__":
