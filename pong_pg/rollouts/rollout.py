@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,7 +63,8 @@ class Batch(NamedTuple):
     """How much each sample counts, if the batch has been `thinned`."""
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        return self._make(None if column is None else function(column) for column in self)
+        columns: list[Any] = [None if column is None else function(column) for column in self]
+        return Batch(*columns)
 
     def take(self, rows: Tensor | slice) -> "Batch":
         if isinstance(rows, slice) or not rows.is_cpu:

@@ -27,7 +27,7 @@ PLAIN = (type(None), type(...), int, float, str, range, np.number, torch.dtype, 
 _BUILT_INS = {
     *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "float", "int"),
     *("isinstance", "len", "list", "max", "min", "next", "pow", "range", "reversed", "round"),
-    *("hasattr", "slice", "str", "sum", "super", "tuple", "type", "zip"),
+    *("NotImplemented", "hasattr", "slice", "str", "sum", "super", "tuple", "type", "zip"),
 }
 _STORES = frozenset(("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"))
 # Python calls these without their being named.
@@ -120,7 +120,7 @@ class Reads:
             self._visit_function(thing)
         elif isinstance(thing, type):
             self._visit_class_as_a_value(thing, name)
-        elif _is_trusted(thing):
+        elif _is_trusted(thing) or type(thing) is _FIELD_OF_A_TUPLE:
             return
         elif isinstance(thing, tuple | list | dict):
             if not isinstance(thing, tuple):
@@ -216,6 +216,7 @@ class Reads:
 
 
 _EMPTY_MODULE = nn.Module()
+_FIELD_OF_A_TUPLE = type(vars(dis.Positions)["lineno"])
 
 
 def _are_the_same(check: tuple[Any, ...]) -> bool:
