@@ -254,24 +254,27 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=3e-3, entropy=0.012, discount=0.985, weight_decay=0.08,
     ),
     ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
-        steps=21_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.99,
+        steps=18_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.018, discount=0.99, final_discount=0.998,
+        value_weight=10.0, weight_decay=0.06, noop_max=120,
     ),
     ("pong", "cnn", "vpg", "quick"): QUICK_CNN | VPG | dict(
         steps=4_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
     ("pong", "cnn", "trpo", "default"): CNN | TRPO | dict(
-        steps=12_000_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
-        lr=3e-3, entropy=0.03, discount=0.985, max_kl=0.02, cg_iterations=6, critic_epochs=1,
+        steps=10_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.03, discount=0.988, final_discount=0.997,
+        max_kl=0.02, cg_iterations=6, critic_epochs=1, weight_decay=0.06, noop_max=120,
     ),
     ("pong", "cnn", "trpo", "quick"): QUICK_CNN | TRPO | dict(
         steps=2_500_000, num_envs=128, rollout_steps=32, minibatch_size=1024, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
     ("pong", "cnn", "reinforce", "default"): CNN | REINFORCE | dict(
-        steps=30_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
-        lr=3e-3, entropy=0.03, discount=0.97,
+        steps=26_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.03, discount=0.97, final_discount=0.985,
+        weight_decay=0.06, noop_max=120,
     ),
     ("pong", "cnn", "reinforce", "quick"): QUICK_CNN | REINFORCE | dict(
         steps=5_000_000, num_envs=64, rollout_steps=64, minibatch_size=2048, epochs=1,
