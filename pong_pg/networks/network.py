@@ -16,6 +16,7 @@ from pong_pg.games import screens as pong
 # A press moves Pong's paddle for about 13 frames, so recent actions are part of the state.
 RECENT_ACTIONS = 4
 NO_ACTION = -1
+SMALLEST_FLAT_SCREEN = 1024  # A shorter vector is taken to be no picture.
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 Weighted = TypeVar("Weighted", nn.Linear, nn.Conv2d)
 
@@ -169,7 +170,7 @@ class ScreenNetwork(Network):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
-        self.has_twin = spaces.pixels
+        self.has_twin = spaces.pixels or math.prod(spaces.observation_shape) >= SMALLEST_FLAT_SCREEN
 
     def encode(self, observations: np.ndarray, recent_actions: np.ndarray) -> np.ndarray:
         if not self.uses_past_actions:
