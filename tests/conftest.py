@@ -3,6 +3,7 @@ import io
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -74,3 +75,14 @@ def display():
 def no_curve(monkeypatch):
     """Saves a second for each run whose plot nobody looks at."""
     monkeypatch.setattr("pong_pg.training.finish.plot_curve", lambda *_: None)
+
+
+@pytest.fixture
+def cell(monkeypatch):
+    """Stands in for a notebook, and gives the list of all that a live view has shown in it."""
+    shown = []
+    monkeypatch.setattr("pong_pg.playing.live.in_a_notebook", lambda: True)
+    monkeypatch.setattr(
+        "IPython.display.display", lambda *_, **__: SimpleNamespace(update=shown.append)
+    )
+    return shown

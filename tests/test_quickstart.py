@@ -47,7 +47,8 @@ def test_the_project_comes_from_a_folder_a_zip_or_an_address(install, monkeypatc
     assert install() == ["--editable", str(ROOT.resolve())]
 
 
-def test_it_trains_and_shows_the_curve_and_the_video():
+@pytest.mark.slow
+def test_it_trains_and_shows_the_curve_and_the_video(cell):
     outputs = dict(evaluate=True, eval_on="engine", eval_games=1, curve=True, video=True)
     names = {"SETTINGS": TINY | outputs | {"steps": 64, "video_seconds": 0.1}}
     train, curve, video = TRAIN_AND_SHOW

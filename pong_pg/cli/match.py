@@ -77,7 +77,7 @@ def _against_policy(
             rival = AgentPlayer(second, which.rng(2), Handicap(sticky), options.greedy)
             match = Match(player, rival, which, swapped=which.number % 2 == 1)
             pictures = match_pictures(match, player, lambda: names, options.panel)
-            _play(match, pictures, window, None if matches else options.video, options.seconds)
+            _play(match, pictures, window, None if matches else options.video, options)
             if window is not None and window.closed:
                 break
             if window is not None and window.restarted:
@@ -105,7 +105,7 @@ def _against_human(
                 match, human.rival, lambda: (f"The agent: {human.level}", "You"), options.panel
             )
             window.wait_for_key(next(pictures), "Press any key to start")
-            _play(match, pictures, window, None if matches else options.video, options.seconds)
+            _play(match, pictures, window, None if matches else options.video, options)
             if window.interrupted:
                 continue
             matches.append(match)
@@ -122,13 +122,13 @@ def _play(
     pictures: Iterator[np.ndarray],
     window: Window | None,
     video: Path | None,
-    seconds: float,
+    options: argparse.Namespace,
 ) -> None:
     """Plays the match, and sends its pictures to the window and the video, if there are any."""
     if window is not None:
-        pictures = window.show(pictures, ATARI_FPS)
+        pictures = window.show(pictures, ATARI_FPS * options.speed)
     if video is not None:
-        write_pictures(pictures, video, ATARI_FPS, seconds)
+        write_pictures(pictures, video, ATARI_FPS, options.seconds, options.speed)
     if window is None:
         match.finish()  # Nobody sees the rest of the game, so it is not drawn.
     else:

@@ -4,11 +4,12 @@ Whatever needs torch is imported inside the functions, so that --help and refusa
 """
 
 import argparse
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pong_pg.cli.flags import Parser, user_path
 from pong_pg.cli.main import only_json
@@ -19,12 +20,16 @@ from pong_pg.support.errors import InputError
 from pong_pg.support.video import check_video_path
 from pong_pg.support.workers import MAX_WORKERS
 
+if TYPE_CHECKING:
+    from pong_pg.playing.policy_file import SavedPolicy
+
 PURPOSE = (
     "Let a trained policy play whole games, and print its scores. In Pong, a game ends at 21 "
     "points, and the score is the points won less the points lost. You can also record or watch "
     "a game, play against the policy, export it, or hold a tournament between several policies. "
     "Defaults are in square brackets."
 )
+MOST_SIDE_BY_SIDE = 12
 ALLOWED_WITH_EXPORT = {"export", "sources", "network", "screens", "env", "json"}
 ALLOWED_WITH_FILTERS = {"filters", "sources", "network", "screens", "seed", "json"}
 ALLOWED_WITH_PIPELINE = {"pipeline", "sources", "network", "screens", "json"}
@@ -41,8 +46,8 @@ def _parser() -> Parser:
         type=user_path,
         metavar="RUN_DIR|POLICY_FILE",
         help="the policy that plays: a folder that training wrote, a policy file, or one of the "
-        "two trained policies that come with pong_pg; --tournament takes several, or a folder of "
-        "them [shipped; with --against, shipped-self-play]",
+        "two trained policies that come with pong_pg; --side-by-side and --tournament take "
+        "several [shipped; with --against, shipped-self-play]",
     )
     parser.add_number(
         "--games",
@@ -95,7 +100,7 @@ def _parser() -> Parser:
         type=user_path,
         metavar="FILE",
         help="record the first game, or a tournament's final, in this file, whose name must end "
-        "in .mp4 or .gif",
+        "in .mp4 or .gif; a .png gets only the frame at --seconds",
     )
     parser.add_number(
         "--seconds",
@@ -104,6 +109,20 @@ def _parser() -> Parser:
         low=0.1,
         high=1e6,
         whole=False,
+    )
+    parser.add_number(
+        "--speed",
+        1.0,
+        "show the game this many times as fast, in the video or window; below 1 is slow motion [1]",
+        low=0.1,
+        high=100,
+        whole=False,
+    )
+    parser.add_argument(
+        "--side-by-side",
+        action="store_true",
+        help="let each of the policies play its own game, next to the others, in one video or "
+        "window",
     )
     parser.add_argument("--live", action="store_true", help="watch the games in a window")
     parser.add_argument(
@@ -227,6 +246,8 @@ def run(arguments: Sequence[str]) -> int:
             from pong_pg.cli.tournament import play_tournament
 
             play_tournament(options, say, print_json)
+        elif options.side_by_side:
+            print_json(_play_side_by_side(options, say))
         elif options.against:
             from pong_pg.cli.match import play_matches
 
@@ -260,10 +281,19 @@ def _refuse_conflicts(options: argparse.Namespace, given: set[str]) -> None:
         raise InputError("--tournament needs entrants. Name their run folders or policy files.")
     if options.tournament and options.panel and not options.video:
         raise InputError("--panel is drawn beside the final. Add --video FILE.mp4.")
-    if len(options.sources) > 1 and not options.tournament:
+    if options.side_by_side:
+        for name in ("against", "panel"):
+            if name in given:
+                raise InputError(f"{flag(name)} is not for --side-by-side. Leave out one.")
+        if not 2 <= len(options.sources) <= MOST_SIDE_BY_SIDE:
+            raise InputError(f"--side-by-side shows 2 to {MOST_SIDE_BY_SIDE} policies. Name them.")
+    for name in ("side_by_side", "speed"):
+        if name in given and not (options.video or options.live or against_human):
+            raise InputError(f"{flag(name)} is for watching. Add --live, or --video FILE.mp4.")
+    if len(options.sources) > 1 and not (options.tournament or options.side_by_side):
         raise InputError(
-            f"unexpected {str(options.sources[1])!r}. Several policies need --tournament, and a "
-            "value needs its flag before it."
+            f"unexpected {str(options.sources[1])!r}. Several policies need --side-by-side or "
+            "--tournament, and a value needs its flag before it."
         )
     if options.allow_code and not options.tournament:
         raise InputError("--allow-code is for --tournament. For one policy, use --network.")
@@ -315,13 +345,89 @@ def _draw_pipeline(options: argparse.Namespace) -> None:
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:
     """Plays the policy's own game, such as Pong against the computer. Returns what --json shows."""
     from pong_pg.playing.policy_file import open_policy
-    from pong_pg.playing.recording import record, watch, watch_with_panel
+    from pong_pg.playing.recording import record, watch, watch_in_our_window
     from pong_pg.playing.scoring import play_games
 
-    saved = open_policy(options.source, options.network, options.screens)
-    trained_on = saved.game
-    task = _chosen_task(trained_on, options)
-    saved = replace(saved, game=task)
+    trained = open_policy(options.source, options.network, options.screens)
+    saved, games = _games_to_play(trained, options)
+    trained_on, task, sticky = trained.game, saved.game, games[0].sticky
+
+    def say_score(number: int, score: float) -> None:
+        say(f"Game {number + 1}: {score:g}")
+
+    if task.stickiness is None:
+        say(f"Playing {_title(task)}.")
+    else:
+        say(f"Playing {_title(task)}, sticky actions {sticky:g}.")
+    if task != trained_on:
+        say(f"The policy was trained on {_title(trained_on)}.")
+    if options.live:
+        if options.panel or options.speed != 1:
+            watched = watch_in_our_window(
+                saved, games, options.greedy, options.panel, options.speed
+            )
+        else:
+            watched = watch(saved, games, options.greedy)
+        scores = []
+        for number, score in enumerate(watched):
+            say_score(number, score)
+            scores.append(score)
+    else:
+        scores = play_games(saved, games, options.greedy, options.workers, say_score)
+    if options.video:
+        how = options.greedy, options.panel, options.speed
+        record(saved, games[0], options.video, options.seconds, *how)
+
+    played = {"env": task.env, **_variation(task), "sticky": sticky}
+    result = _with_statistics({"scores": scores, **played}, options.seed)
+    if len(scores) > 1:
+        spread = f"standard deviation {result['std']:.1f}, from {min(scores):g} to {max(scores):g}"
+        say(f"Mean {result['mean']:.1f} over {len(scores)} games ({spread}).")
+    return result
+
+
+def _play_side_by_side(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:
+    """Scores each policy as if it played alone, and then shows all their first games at once."""
+    from pong_pg.playing import recording
+    from pong_pg.playing.scoring import play_games
+
+    names = [str(source) for source in options.sources]
+    entries = [_games_to_play(_open_one_of_several(name, options), options) for name in names]
+    exhibits, results = [], []
+    for name, title, (saved, games) in zip(
+        names, recording.short_names(*names), entries, strict=True
+    ):
+        scores = play_games(saved, games, options.greedy, options.workers)
+        sticky = games[0].sticky
+        rules = "" if saved.game.stickiness is None else f", sticky actions {sticky:g}"
+        say(f"{name} scores {fmean(scores):.1f} ({_title(saved.game)}{rules}).")
+        exhibits.append(recording.Exhibit(title, saved, games[0], fmean(scores)))
+        played = {"policy": name, "env": saved.game.env, **_variation(saved.game), "sticky": sticky}
+        results.append(_with_statistics({"scores": scores, **played}, options.seed))
+    if options.live:
+        recording.watch_side_by_side(exhibits, options.greedy, options.speed)
+    if options.video:
+        pictures, fps = recording.side_by_side(exhibits, options.greedy)
+        recording.write_pictures(pictures, options.video, fps, options.seconds, options.speed)
+    return {"policies": results}
+
+
+def _open_one_of_several(source: str, options: argparse.Namespace) -> "SavedPolicy":
+    """--network and --screens go only to those policies that cannot be opened without them."""
+    from pong_pg.playing.policy_file import open_policy
+
+    for network, screens in [(None, None), (options.network, None), (None, options.screens)]:
+        with contextlib.suppress(InputError):
+            return open_policy(source, network, screens)
+    return open_policy(source, options.network, options.screens)
+
+
+def _games_to_play(
+    trained: "SavedPolicy", options: argparse.Namespace
+) -> tuple["SavedPolicy", list[EpisodeId]]:
+    """Returns the policy with the task that the flags ask for, and its games."""
+    task = _chosen_task(trained.game, options)
+    saved = replace(trained, game=task)
     if options.env not in (None, task.env):
         raise InputError(f"this policy plays {task.env!r}, not {options.env!r}.")
     saved.require_trust(options.env)
@@ -335,34 +441,7 @@ def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict
     count = options.games
     if count is None:
         count = 1 if options.video or options.live else 5
-    games = [EpisodeId(options.seed, number, sticky) for number in range(count)]
-
-    def say_score(number: int, score: float) -> None:
-        say(f"Game {number + 1}: {score:g}")
-
-    if task.stickiness is None:
-        say(f"Playing {_title(task)}.")
-    else:
-        say(f"Playing {_title(task)}, sticky actions {sticky:g}.")
-    if task != trained_on:
-        say(f"The policy was trained on {_title(trained_on)}.")
-    if options.live:
-        show = watch_with_panel if options.panel else watch
-        scores = []
-        for number, score in enumerate(show(saved, games, options.greedy)):
-            say_score(number, score)
-            scores.append(score)
-    else:
-        scores = play_games(saved, games, options.greedy, options.workers, say_score)
-    if options.video:
-        record(saved, games[0], options.video, options.seconds, options.greedy, options.panel)
-
-    played = {"env": task.env, **_variation(task), "sticky": sticky}
-    result = _with_statistics({"scores": scores, **played}, options.seed)
-    if len(scores) > 1:
-        spread = f"standard deviation {result['std']:.1f}, from {min(scores):g} to {max(scores):g}"
-        say(f"Mean {result['mean']:.1f} over {len(scores)} games ({spread}).")
-    return result
+    return saved, [EpisodeId(options.seed, number, sticky) for number in range(count)]
 
 
 def _chosen_task(trained_on: Game, options: argparse.Namespace) -> Game:

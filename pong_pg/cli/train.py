@@ -33,6 +33,12 @@ def run(arguments: Sequence[str]) -> int:
         help="continue the run in this folder; with a larger --steps, train it further",
     )
     parser.add_argument(
+        "--live",
+        action="store_true",
+        help="watch the policy play beside its curve while it learns, in a window that you may "
+        "close at any time",
+    )
+    parser.add_argument(
         "--list-surrogates", action="store_true", help="print every surrogate's formula, and exit"
     )
     parser.add_settings()
@@ -64,10 +70,11 @@ def _train(options: argparse.Namespace) -> None:
         print(f"Note: this surrogate is flawed on purpose: {flaw}.")
     with progress_display() as show:
         on_update = TrainingProgress(show, may_stop_early=bool(config.stop_at_points))
+        watching: dict[str, Any] = dict(on_update=on_update, started=STARTED, live=options.live)
         if options.resume:
-            result = resume(options.resume, on_update=on_update, started=STARTED, **settings)
+            result = resume(options.resume, **watching, **settings)
         else:
-            result = train(config, on_update=on_update, started=STARTED)
+            result = train(config, **watching)
     _report(result, config, RunFolder(result.out).read_settings())
 
 

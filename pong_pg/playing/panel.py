@@ -8,13 +8,16 @@ import math
 from collections import deque
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from pong_pg.games.game import Game
 from pong_pg.games.pong import Pong
 from pong_pg.playing.agent import Decision
 from pong_pg.playing.policy_file import SavedPolicy
+from pong_pg.support.errors import printable
 
 Colour = tuple[int, int, int]
 BACKGROUND = (24, 24, 28)
@@ -24,19 +27,22 @@ GRID = (60, 60, 68)
 BAR = (110, 120, 140)
 CHOSEN = (92, 186, 92)
 GLOW = (40, 200, 255)
+LEFT_PADDLE = (213, 130, 74)
+RIGHT_PADDLE = (92, 186, 92)
 
 # Sizes, in pixels.
-LARGE_TYPE = 17
-SMALL_TYPE = 13
-LINE_HEIGHT = 26
-BANNER_HEIGHT = 30
-PANEL_WIDTH = 280
+LARGE_TYPE = 24
+SMALL_TYPE = 19
+SMALLEST_TYPE = 14
+LINE_HEIGHT = 30
+BANNER_HEIGHT = 36
+PANEL_WIDTH = 340
 LEAST_HEIGHT = 480
 MARGIN = 16
 VIEW_SIZE = 160
 GRAPH_HEIGHT = 110
-BAR_LEFT = 150
-BAR_LENGTH = 80
+BAR_LEFT = 170
+BAR_LENGTH = 105
 
 VALUES_SHOWN = 150  # The graph shows the values of this many decisions.
 # What each of Gymnasium's actions does in Pong, in the order that the panel lists them. Atari's own
@@ -66,13 +72,44 @@ def enlarged(picture: np.ndarray, zoom: int) -> np.ndarray:
     return picture.repeat(zoom, axis=1).repeat(zoom, axis=0)
 
 
-@lru_cache(maxsize=8)
-def banner(width: int, *labels: tuple[int, str]) -> np.ndarray:
-    """Returns a strip to go above a picture. Each label is a column, and the text to put there."""
+class Label(NamedTuple):
+    text: str
+    colour: Colour = TEXT
+
+
+@lru_cache(maxsize=64)
+def banner(width: int, *labels: Label) -> np.ndarray:
+    """Returns a strip to go above a picture, with each label in the middle of an equal share."""
     strip = Image.new("RGB", (width, BANNER_HEIGHT), BACKGROUND)
-    for x, text in labels:
-        _write(ImageDraw.Draw(strip), text, x, LINE_HEIGHT - 6)
+    share = width // len(labels)
+    for place, label in enumerate(labels):
+        text, size = _fitted(label.text, share - MARGIN)
+        middle = place * share + share // 2
+        write(ImageDraw.Draw(strip), text, middle, BANNER_HEIGHT - 10, size, label.colour, 0.5)
     return np.asarray(strip)
+
+
+def _fitted(text: str, room: int) -> tuple[str, int]:
+    """Returns the text and a size at which it fits. Only in the smallest type is its start cut."""
+    for size in range(LARGE_TYPE, SMALLEST_TYPE - 1, -1):
+        if _lettering(text, size).width <= room:
+            return text, size
+    endings = (f"...{text[start:]}" for start in range(len(text)))
+    fitting = (ending for ending in endings if _lettering(ending, SMALLEST_TYPE).width <= room)
+    return next(fitting, ""), SMALLEST_TYPE
+
+
+def under(strip: np.ndarray, picture: np.ndarray) -> np.ndarray:
+    """Returns the picture with a banner above its left part, or above all of it."""
+    rest = np.full((len(strip), picture.shape[1] - strip.shape[1], 3), BACKGROUND, np.uint8)
+    return np.vstack([np.hstack([strip, rest]), picture])
+
+
+def players(game: Game) -> tuple[Label, ...]:
+    """Says who plays where, in the colours of their paddles."""
+    if game.has_two_players:
+        return Label("Computer", LEFT_PADDLE), Label("Agent", RIGHT_PADDLE)
+    return (Label(f"The agent plays {printable(game.env)}"),)
 
 
 class Panel:
@@ -143,12 +180,12 @@ class Panel:
     def _draw_observation(self, panel: Image.Image, decision: Decision) -> int:
         pen = ImageDraw.Draw(panel)
         y = LINE_HEIGHT
-        _write(pen, "What it sees", MARGIN, y)
+        write(pen, "What it sees", MARGIN, y)
         seen = self._game.glimpse(decision.observation)
         if seen.ndim == 1:  # The observation is a list of numbers, and not a screen.
             for number in seen[:4]:
                 y += LINE_HEIGHT
-                _write(pen, f"{number:+.2f}", MARGIN, y)
+                write(pen, f"{number:+.2f}", MARGIN, y)
             return y
         view = Image.fromarray(seen).resize((VIEW_SIZE, VIEW_SIZE), Image.Resampling.NEAREST)
         panel.paste(view, (MARGIN, y + 10))
@@ -156,8 +193,8 @@ class Panel:
         if decision.saliency is None:
             return y
         y += LINE_HEIGHT
-        pen.circle((MARGIN + 6, y - 5), 6, GLOW)
-        _write(pen, "Where it looks, on the game", MARGIN + 20, y, SMALL_TYPE)
+        pen.circle((MARGIN + 6, y - 7), 6, GLOW)
+        write(pen, "Where it looks, on the game", MARGIN + 20, y, SMALL_TYPE)
         return y
 
     def _draw_values(self, pen: ImageDraw.ImageDraw, y: int) -> int:
@@ -167,24 +204,24 @@ class Panel:
             limit = 1
             labels = ["win", "0", "lose"]
         else:
-            period = f"the last {len(values)} steps"
+            period = f"{len(values)} steps"
             limit = max(1, math.ceil(abs(values).max()))
             labels = [str(limit), "0", str(-limit)]
-        _write(pen, f"Value {values[-1]:+.2f}", MARGIN, y)
-        _write(pen, period, 140, y, SMALL_TYPE, DIM_TEXT)
+        write(pen, f"Value {values[-1]:+.2f}", MARGIN, y)
+        write(pen, period, 220, y, SMALL_TYPE, DIM_TEXT)
 
-        left = MARGIN + 38
+        left = MARGIN + 46
         right = PANEL_WIDTH - MARGIN
         top = y + 14
         middle = top + GRAPH_HEIGHT // 2
         bottom = top + GRAPH_HEIGHT
         for row, label in zip((top, middle, bottom), labels, strict=True):
             pen.line([(left, row), (right, row)], GRID)
-            _write(pen, label, MARGIN - 4, row + 4, SMALL_TYPE, DIM_TEXT)
+            write(pen, label, MARGIN, row + 6, SMALL_TYPE, DIM_TEXT)
         columns = left + np.arange(len(values)) * (right - left) / VALUES_SHOWN
         rows = middle - (values / limit).clip(-1.05, 1.05) * GRAPH_HEIGHT / 2
         points = list(zip(columns.tolist(), rows.tolist(), strict=True))
-        pen.line(points, TEXT)
+        pen.line(points, TEXT, 2)
         pen.circle(points[-1], 3, CHOSEN)
         return bottom
 
@@ -193,10 +230,10 @@ class Panel:
     ) -> None:
         if decision.probabilities is None:  # The action is a list of numbers.
             for number in decision.action:
-                _write(pen, f"Action {number:+.2f}", MARGIN, y)
+                write(pen, f"Action {number:+.2f}", MARGIN, y)
                 y += LINE_HEIGHT
             return
-        _write(pen, "Action probabilities", MARGIN, y)
+        write(pen, "Action probabilities", MARGIN, y)
         room_for_each = (height - y - 6) // len(self._action_labels)
         spacing = max(1, min(LINE_HEIGHT, room_for_each))
         for action, label in self._action_labels.items():
@@ -204,21 +241,23 @@ class Panel:
             y += spacing
             colour = CHOSEN if action == decision.output.actions[0] else BAR
             end = BAR_LEFT + round(probability * BAR_LENGTH)
-            _write(pen, label, MARGIN, y, SMALL_TYPE)
+            write(pen, label, MARGIN, y, SMALL_TYPE)
             pen.rectangle((BAR_LEFT, y - spacing // 2, end, y), colour)
-            _write(pen, f"{probability:.0%}", end + 6, y, SMALL_TYPE, DIM_TEXT)
+            write(pen, f"{probability:.0%}", end + 6, y, SMALL_TYPE, DIM_TEXT)
 
 
-def _write(
+def write(
     pen: ImageDraw.ImageDraw,
     text: str,
     x: int,
     y: int,
     size: int = LARGE_TYPE,
     colour: Colour = TEXT,
+    align: float = 0,
 ) -> None:
-    """Writes text that starts at column `x` and stands on row `y`."""
-    pen.bitmap((x, y - size), _lettering(text, size), colour)
+    """Writes text that stands on row `y`. It starts at `x`, or ends there if `align` is 1."""
+    shape = _lettering(text, size)
+    pen.bitmap((x - round(align * shape.width), y - size), shape, colour)
 
 
 @lru_cache(maxsize=1024)

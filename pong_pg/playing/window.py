@@ -4,6 +4,7 @@ pygame and pygame-ce install into the same folder, so a user may end up with eit
 therefore uses only what both of them offer.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from itertools import repeat
@@ -15,7 +16,8 @@ import pygame
 from pong_pg.games.screens import FIELD
 from pong_pg.playing.match import LEVELS, AgentPlayer
 from pong_pg.playing.panel import BACKGROUND, BANNER_HEIGHT, TEXT
-from pong_pg.support.desktop import opening_a_window
+from pong_pg.support.desktop import USE_A_VIDEO, opening_a_window
+from pong_pg.support.heartbeat import beat
 
 if TYPE_CHECKING:  # Importing it would import numba, which is slow.
     from pong_pg.fast.engine.court import Court
@@ -26,11 +28,13 @@ PLAYER_HELP = (
     "Up and Down, W and S, or the mouse: move.",
     "Hold Space or click as you hit: a faster ball.",
     "   ".join(f"{number}: {level}." for number, level in enumerate(LEVELS, start=1)),
+    WINDOW_HELP,
 )
 # These keys do not start a game, because people press them to switch between windows.
 SWITCHING_KEYS = {pygame.K_TAB, pygame.K_LALT, pygame.K_RALT, pygame.K_LGUI, pygame.K_RGUI}
 HELP_LINE_HEIGHT = 20
 MARGIN = 8
+MAX_FPS = 60  # A game that is sped up has more pictures than a screen can show.
 IDLE_FPS = 30  # How often a paused window is redrawn.
 # How far a held key moves the paddle. An agent's 6 rows would be too fast for a person to aim.
 ROWS_PER_FRAME = 3.5
@@ -41,12 +45,17 @@ BOTTOM_ROW = FIELD[0].stop
 class Window:
     """A resizable window, with `help_lines` under the picture. It reads the keys and the mouse."""
 
-    def __init__(self, help_lines: Iterable[str] = ()) -> None:
-        with opening_a_window():
+    def __init__(
+        self, help_lines: Iterable[str] = (WINDOW_HELP,), instead: str = USE_A_VIDEO
+    ) -> None:
+        with opening_a_window(instead):
             pygame.display.init()
+            # If SDL cannot reach the display, it falls back on drawing where nobody can see it.
+            if pygame.display.get_driver() == "offscreen":
+                raise RuntimeError("the display does not answer")
         pygame.font.init()
         font = pygame.font.Font(None, 22)
-        self._help = [font.render(line, True, TEXT) for line in (*help_lines, WINDOW_HELP)]
+        self._help = [font.render(line, True, TEXT) for line in help_lines]
         self._next_frame_due = 0.0
         self._tapped: set[int] = set()
         self._clicked = False
@@ -66,9 +75,11 @@ class Window:
         pygame.display.init()
         pygame.font.init()
         pygame.display.set_caption(TITLE)
-        for picture in pictures:
+        draw_one_in = math.ceil(fps / MAX_FPS)
+        for number, picture in enumerate(pictures):
             self._picture = picture
-            self._show_frame(fps, message)
+            if number % draw_one_in == 0:
+                self._show_frame(fps / draw_one_in, message)
             while self.paused and not self.interrupted:
                 self._show_frame(IDLE_FPS, "Paused")
             yield picture
@@ -103,6 +114,7 @@ class Window:
 
     def _show_frame(self, fps: float, message: str) -> None:
         place = self._draw(message)
+        beat()
         # We keep time ourselves, because pygame's clock rounds a frame down to 16 ms. After a
         # hold-up, the game catches up by a tenth of a second at most.
         self._next_frame_due = max(self._next_frame_due + 1 / fps, time.perf_counter() - 0.1)
@@ -139,7 +151,9 @@ class Window:
         screen.fill(BACKGROUND)
         room = pygame.Rect(0, 0, screen.get_width(), max(screen.get_height() - footer, 1))
         place = picture.get_rect().fit(room)
-        if place.width < width:  # Plain shrinking could drop the few pixels of the ball.
+        if place.size == (width, height):
+            screen.blit(picture, place)
+        elif place.width < width:  # Plain shrinking could drop the few pixels of the ball.
             screen.blit(pygame.transform.smoothscale(picture, place.size), place)
         else:
             screen.blit(pygame.transform.scale(picture, place.size), place)
@@ -153,9 +167,9 @@ class Window:
         return place
 
     def _open(self, width: int, height: int, footer: int) -> pygame.Surface:
-        """Opens the window at the picture's size, or smaller if the desktop is too low for that."""
-        desktop_height = pygame.display.get_desktop_sizes()[0][1]
-        scale = min(1, (0.85 * desktop_height - footer) / height)
+        """Opens the window at the picture's size, or smaller if the desktop is too small for it."""
+        desktop_width, desktop_height = pygame.display.get_desktop_sizes()[0]
+        scale = min(1, (0.85 * desktop_height - footer) / height, desktop_width / width)
         help_width = max(line.get_width() for line in self._help) + 2 * MARGIN
         size = (max(int(scale * width), help_width), int(scale * height) + footer)
         return pygame.display.set_mode(size, pygame.RESIZABLE)

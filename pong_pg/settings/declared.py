@@ -605,7 +605,7 @@ class Outputs:
         30.0, "the longest that a video may be, in seconds", positive=True, high=1800
     )
     progress_video: bool = setting(
-        False, "also record the untrained, midway and final policies side by side, in progress.mp4"
+        False, "also record the stages of the run side by side, in progress.mp4"
     )
     measure: bool = setting(
         False,

@@ -8,11 +8,20 @@ from pathlib import Path
 
 from pong_pg.support.errors import InputError
 
+USE_A_VIDEO = "Use --video FILE.mp4."
+
 
 def has_display() -> bool:
     if sys.platform == "linux":
         return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
     return True
+
+
+def in_a_notebook() -> bool:
+    if "IPython" not in sys.modules:
+        return False
+    shell = sys.modules["IPython"].get_ipython()
+    return getattr(shell, "kernel", None) is not None
 
 
 def has_sound() -> bool:
@@ -22,14 +31,14 @@ def has_sound() -> bool:
 
 
 @contextlib.contextmanager
-def opening_a_window() -> Iterator[None]:
-    """Turns a failure to open a window into a message that suggests a video instead."""
+def opening_a_window(instead: str = USE_A_VIDEO) -> Iterator[None]:
+    """Turns a failure to open a window into a message that says what to do `instead`."""
     if not has_display():
-        raise InputError("a window needs a display, and there is none. Use --video FILE.mp4.")
+        raise InputError(f"a window needs a display, and there is none. {instead}")
     try:
         yield
     except RuntimeError as error:
-        raise InputError(f"cannot open a window: {error}. Use --video FILE.mp4.") from error
+        raise InputError(f"cannot open a window: {error}. {instead}") from error
 
 
 def quieten_sdl(render_mode: str | None) -> None:

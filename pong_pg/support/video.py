@@ -1,7 +1,8 @@
-"""Writes frames as an MP4 or a GIF that plays at the game's real speed, using ffmpeg."""
+"""Writes frames as an MP4 or a GIF, using ffmpeg, or the last of them as a PNG."""
 
 import math
 import subprocess
+from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import imageio.v2 as imageio
 import imageio_ffmpeg
 import numpy as np
+from PIL import Image
 
 from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.files import replacing
@@ -27,8 +29,8 @@ _MP4_FILTER = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
 
 def check_video_path(path: Path) -> None:
     """Refuses a video that could not be written, before any time is spent on playing it."""
-    if path.suffix.lower() not in MAX_FPS:
-        raise InputError(f"cannot record to {path}. Use a name that ends in .mp4 or .gif.")
+    if path.suffix.lower() not in (*MAX_FPS, ".png"):
+        raise InputError(f"cannot record to {path}. Use a name that ends in .mp4, .gif or .png.")
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot record to {path}. Name a file in a folder that exists.")
     try:
@@ -39,9 +41,14 @@ def check_video_path(path: Path) -> None:
         ) from None
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, zoom: int) -> None:
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, zoom: int = 1) -> None:
     """Writes RGB frames, of which `fps` make a second, enlarged `zoom` times."""
     suffix = path.suffix.lower()
+    if suffix == ".png":
+        (last,) = deque(frames, maxlen=1)
+        with replacing(path) as partial:
+            Image.fromarray(last.repeat(zoom, axis=0).repeat(zoom, axis=1)).save(partial, "png")
+        return
     keep_one_in = math.ceil(fps / MAX_FPS[suffix])
     enlarge = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
     options: dict[str, Any] = dict(quality=None, macro_block_size=1, ffmpeg_log_level="error")

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from collections.abc import Callable
 from importlib import metadata
 from statistics import fmean
 from typing import Any
@@ -11,8 +12,9 @@ from pong_pg.games.game import EpisodeId, Game
 from pong_pg.games.rules import STANDARD_STICKY
 from pong_pg.maths.intervals import mean_estimate
 from pong_pg.playing.policy_file import SavedPolicy, load_policy
-from pong_pg.playing.recording import record, record_side_by_side
+from pong_pg.playing.recording import Exhibit, lively_speed, record, side_by_side, write_pictures
 from pong_pg.playing.scoring import play_games, play_on_engine
+from pong_pg.playing.stages import KEPT_AT, SCORES_TO_SHOW, stage_of
 from pong_pg.settings.files import RUN_FORMAT
 from pong_pg.support.errors import optional
 from pong_pg.support.files import write_json
@@ -23,6 +25,7 @@ from pong_pg.training.trainer import Budget
 from pong_pg.usercode.references import is_reference
 
 log = logging.getLogger(__name__)
+GAMES_FOR_A_CAPTION = 20
 PACKAGES = ("pong-pg", "torch", "gymnasium", "ale-py", "numpy", "numba")
 
 
@@ -76,11 +79,39 @@ def finish_run(
             record(final, game, folder / "gameplay.mp4", config.video_seconds)
     with optional("progress video"):
         if config.progress_video:
-            stages = {name: load(f"policy-{name}.pt") for name in ("untrained", "midway")}
-            stages["final"] = final
-            record_side_by_side(stages, game, folder / "progress.mp4", config.video_seconds)
+            _record_progress(config, folder, load, sticky if config.sticky else plain)
     write_json(folder / "summary.json", summary | facts)
     (folder / "summary-previous.json").unlink(missing_ok=True)
+
+
+def _record_progress(
+    config: Config,
+    folder: RunFolder,
+    load: Callable[[str], SavedPolicy],
+    final_scores: list[float] | None,
+) -> None:
+    """Shows the run's stages side by side. On Pong, each is named by what it really scores."""
+    game = EpisodeId(config.seed, 0, config.sticky)
+
+    def exhibit(name: str, saved: SavedPolicy, scores: list[float] | None = None) -> Exhibit:
+        count = min(config.eval_games, GAMES_FOR_A_CAPTION)
+        if not scores and config.eval_on == "engine":
+            scores = play_on_engine(saved, game, count, Engine(config.engine, config.workers))
+        elif not scores:
+            games = [game._replace(number=number) for number in range(count)]
+            scores = play_games(saved, games, workers=config.workers)
+        title = stage_of(fmean(scores)) if saved.game.has_rallies else name.capitalize()
+        return Exhibit(title, saved, game, fmean(scores))
+
+    names = [name for name in KEPT_AT if (folder / f"policy-{name}.pt").exists()]
+    first, *kept = (exhibit(x, load(f"policy-{x}.pt")) for x in ("untrained", *names, "midway"))
+    nearest = [min(kept, key=lambda one: abs(one.score - score)) for score in SCORES_TO_SHOW]
+    last = exhibit("final", load("policy.pt"), final_scores)
+    by_steps = {one.saved.steps: one for one in (first, *nearest, last)}  # so none shows twice
+    exhibits = [by_steps[steps] for steps in sorted(by_steps)]
+    speed = max(lively_speed(exhibit.saved, game) for exhibit in exhibits)
+    pictures, fps = side_by_side(exhibits)
+    write_pictures(pictures, folder / "progress.mp4", fps, config.video_seconds, speed)
 
 
 def _score(saved: SavedPolicy, config: Config) -> dict[str, list[float]]:

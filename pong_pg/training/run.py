@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pong_pg.playing.live import LiveView
 from pong_pg.playing.policy_file import load_policy, pack_policy, save_policy
+from pong_pg.playing.stages import KEPT_AT
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import Diverged, InputError, command, first_line, require_extra
 from pong_pg.support.files import LOCK_NAME, locked, visible_files, writing
@@ -70,17 +72,19 @@ def train(
     *,
     on_update: OnUpdate | None = None,
     started: float | None = None,
+    live: bool = False,
 ) -> Result:
     """Train into `config.out`. `on_update(row, last_step)` sees each row of metrics.csv.
 
     `started` is the `time.perf_counter()` that `train_seconds` counts from; by default, now.
+    With `live`, the policy plays as it learns: in a notebook's cell, or else in a window.
     """
     with _one_run_at_a_time:
         if not isinstance(config, Config):
             config = Config(**(config or {}))
         with _new_run_folder(config) as folder:
             # The settings are saved first, so that a run that is killed early can be resumed.
-            return _run(start(config, folder), folder, on_update, started)
+            return _run(start(config, folder), folder, on_update, started, live)
 
 
 @contextlib.contextmanager
@@ -123,6 +127,7 @@ def resume(
     *,
     on_update: OnUpdate | None = None,
     started: float | None = None,
+    live: bool = False,
     **changes: Any,
 ) -> Result:
     """Continue the run in `out`. `steps=N` extends it to N in all."""
@@ -141,7 +146,7 @@ def resume(
         if not newly_given and folder.has_finished(config):
             log.info("This run is finished. To train it further, add --steps with a larger total.")
             return _result(folder)
-        return _run(config, folder, on_update, started, new_budget="steps" in changes)
+        return _run(config, folder, on_update, started, live, new_budget="steps" in changes)
 
 
 def _refuse_changes(changes: dict[str, Any], saved: dict[str, Any], folder: RunFolder) -> None:
@@ -160,6 +165,7 @@ def _run(
     folder: RunFolder,
     on_update: OnUpdate | None,
     started: float | None,
+    live: bool = False,
     new_budget: bool = False,
 ) -> Result:
     """Train from wherever the folder has got to, and then write the closing outputs."""
@@ -168,7 +174,14 @@ def _run(
     if config.tensorboard:
         require_extra("tensorboard", "tensorboard", "--tensorboard")
     try:
-        with stop_requests(defer=False), plain_torch(), kept_env(config.as_dict(), folder.path):
+        with (
+            stop_requests(defer=False),
+            plain_torch(),
+            kept_env(config.as_dict(), folder.path),
+            LiveView(config.game.as_scored, config.seed)
+            if live
+            else contextlib.nullcontext() as view,
+        ):
             checkpoint = load_checkpoint(folder)
             to_train = _with_the_same_network(_on_the_same_engine(config, checkpoint), folder)
             with open_trainer(to_train) as trainer, contextlib.ExitStack() as stack:
@@ -181,13 +194,16 @@ def _run(
                     for note in trainer.policy.trunk.try_out():
                         log.warning("Note: %s", note)
                     refuse_large_steps(config, trainer)
+                watchers = [on_update] if on_update else []
+                if view:
+                    view.begin(trainer.as_saved(), loop.history.columns, trainer.budget.end)
+                    watchers.append(lambda row, end: view.update(trainer.as_saved(), row, end))
                 config = start(config, folder)
                 what = f"{_short(config.algo)} on {config.env} ({engine} engine)"
                 log.info("Training %s in %s", what, folder.path)
                 log.info("%s", describe_recipe(config))
                 if config.init and not done:
                     log.info("%s", describe_start(config.init, trainer.policy, config.screens))
-                watchers = [on_update] if on_update else []
                 if config.tensorboard:
                     board = TensorBoardLog(folder / "tensorboard", done)
                     watchers.append(board)
@@ -264,12 +280,12 @@ class Loop:
             self.best = state["best"]
             self.seconds = state["seconds"]
             self.started -= self.seconds
+        self.history = History(folder.path, trainer.budget.updates)
         self._saved_steps = trainer.budget.steps
         self._saved_time = time.perf_counter()
 
     def run(self, watchers: list[Callable[[Row, int], None]]) -> None:
         budget = self.trainer.budget
-        self._history = History(self.folder.path, budget.updates)
         if budget.updates == 0:
             save_policy(self.folder / "policy-untrained.pt", self._snapshot())
         with stop_requests() as signals:
@@ -277,13 +293,14 @@ class Loop:
                 try:
                     row = self._timed_step()
                 except Diverged as error:
-                    self._history.save()
+                    self.history.save()
                     raise Diverged(
                         f"training diverged in update {budget.updates + 1}: {error}. Earlier "
                         "checkpoints are intact. Try a lower --lr, or check your surrogate."
                     ) from error
-                self._history.append(row)
+                self.history.append(row)
                 self._keep_if_best(row)
+                self._keep_stages()
                 for watch in watchers:
                     watch(row, budget.end)
                 if signals or (self._save_is_due() and not budget.spent):
@@ -309,6 +326,12 @@ class Loop:
         if merit is not None and merit >= self.best["merit"]:
             self.best = {"merit": merit, "policy": self._snapshot()}
 
+    def _keep_stages(self) -> None:
+        for stage, share in KEPT_AT.items():
+            path = self.folder / f"policy-{stage}.pt"
+            if self.trainer.scoreboard.settled_points_won() >= share and not path.exists():
+                save_policy(path, self._snapshot())
+
     def _save_is_due(self) -> bool:
         """Whether a kill during the next update would lose too much."""
         rollouts, budget = self.trainer.collector.options, self.trainer.budget
@@ -322,7 +345,7 @@ class Loop:
     def _save(self) -> None:
         budget = self.trainer.budget
         snapshot = self._snapshot()
-        self._history.save()
+        self.history.save()
         state = {"trainer": self.trainer.state_dict(), "best": self.best, "seconds": self.seconds}
         save_checkpoint(self.folder, state)
         if self.folder.finished and self.folder.read_summary()["steps"] != budget.steps:

@@ -58,8 +58,8 @@ def test_a_run_writes_its_whole_folder(cli):
     assert [name for name in metrics if "second" in name] == ["seconds", "steps_per_second"]
     assert imread(run / "curve.png").std() > 0
     frames, fps = read_video(run / "gameplay.mp4")
-    assert (len(frames), fps, frames[0].shape) == (30, 30, (630, 480, 3))
-    assert read_video(run / "progress.mp4")[0][0].shape[1] == 3 * 320
+    assert (len(frames), fps, frames[0].shape) == (30, 30, (666, 480, 3))
+    assert read_video(run / "progress.mp4")[0][0].shape[1] == 3 * 320 + 4 * 16  # with dividers
     assert all((run / name).exists() for name in ("checkpoint.pt", "policy.pt", "policy-best.pt"))
 
 

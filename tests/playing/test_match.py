@@ -53,7 +53,7 @@ def test_a_match_is_recorded_with_its_panel_and_is_the_same_game(cli, short_game
     asked = "play", course, "--against", course, "--games=1", "--json"
     assert cli(*asked, "--video=a.mp4", "--panel", "--seconds=1").out == cli(*asked).out
     frames, fps = read_video(Path("a.mp4").resolve())
-    assert (len(frames), fps, frames[0].shape) == (30, 30, (660, 760, 3))
+    assert (len(frames), fps, frames[0].shape) == (30, 30, (666, 820, 3))
 
 
 class Idle:

@@ -58,7 +58,7 @@ def test_a_game_is_the_same_on_any_worker_and_on_video():
 
 
 @pytest.mark.parametrize(
-    ("name", "extra", "fps", "width"), [("a.gif", [], 20, 480), ("-é b.mp4", ["--panel"], 30, 760)]
+    ("name", "extra", "fps", "width"), [("a.gif", [], 20, 480), ("-é b.mp4", ["--panel"], 30, 820)]
 )
 def test_json_and_videos_at_real_speed(tiny_run, cli, monkeypatch, name, extra, fps, width):
     # With this set, ale-py prints a line of its own, which must stay out of the JSON.
@@ -76,7 +76,7 @@ def test_a_policy_is_scored_and_recorded_on_another_task(tiny_run, cli):
     task = ["--mode=1", "--difficulty=2"]
     out = cli("play", tiny_run, *task, "--video=a.gif", "--seconds=0.5", "--json").out
     assert (json.loads(out)["mode"], json.loads(out)["difficulty"]) == (1, 2)
-    field = read_video(Path("a.gif").resolve())[0][-1][3 * 34 : 3 * 194].astype(int)
+    field = read_video(Path("a.gif").resolve())[0][-1][36:][3 * 34 : 3 * 194].astype(int)
     is_green = field[..., 1] > field[..., 0] + 50
     assert is_green.any(axis=1).sum() == 3 * 8  # A whole paddle has 16 rows.
 

@@ -13,7 +13,7 @@ from pong_pg.classroom.tournament import GameResult, rank
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.playing.policy_file import SHIPPED, SavedPolicy, pack_policy, save_policy
-from pong_pg.playing.recording import _short_names
+from pong_pg.playing.recording import short_names
 from tests.helpers import DATA, read_video, write
 from tests.studies.conftest import InlinePool
 
@@ -135,7 +135,7 @@ def test_a_file_that_two_entrants_could_mean_is_given_to_neither():
 
 
 def test_long_names_in_a_video_keep_what_tells_them_apart():
-    assert _short_names(*(f"class/{n}/runs/ppo-pong-seed0" for n in ("ann", "bob"))) == (
+    assert short_names(*(f"class/{n}/runs/ppo-pong-seed0" for n in ("ann", "bob"))) == (
         "ann",
         "bob",
     )

@@ -29,6 +29,7 @@ from pong_pg.classroom.course.notebook import (
     warm_up,
 )
 from pong_pg.games.consoles import NOOP
+from pong_pg.support.desktop import in_a_notebook
 from pong_pg.support.video import write_video
 
 __all__ = [
@@ -91,7 +92,7 @@ def animate_frames(frames: Sequence[np.ndarray]) -> None:
     """Shows RGB or grey frames as a video in Jupyter. Elsewhere, it writes the video to a file."""
     if len(frames) == 0:
         raise ValueError("there are no frames to animate")
-    if _in_a_notebook():
+    if in_a_notebook():
         display = sys.modules["IPython.display"]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "animation.mp4")
@@ -126,13 +127,6 @@ class _OneEnv:
         # Old gym has one flag for the end of a game, and Gymnasium has two.
         frame, reward, *ends, _ = self.env.step(int(actions[0]))
         return frame, reward, any(ends)
-
-
-def _in_a_notebook() -> bool:
-    if "IPython" not in sys.modules:
-        return False
-    shell = sys.modules["IPython"].get_ipython()
-    return getattr(shell, "kernel", None) is not None
 
 
 def _write_frames(frames: Sequence[np.ndarray], path: Path) -> None:
