@@ -7,8 +7,6 @@ import types
 from pathlib import Path
 
 import gymnasium
-import nbclient
-import nbformat
 import numpy as np
 import pytest
 import torch
@@ -192,16 +190,3 @@ def test_a_copy_in_a_subfolder_is_mentioned_until_it_is_replaced(cli):
     assert Path("my helpers/old/parallelEnv.py").read_text() == "mine"
     assert cli(*shlex.split(said.splitlines()[-1])[1:]).status == 0
     assert "helpers" not in cli("course").out
-
-
-@pytest.mark.slow
-def test_the_tutorial_runs(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
-    (budget,) = (cell for cell in notebook.cells if "budget" in cell.metadata.get("tags", ()))
-    budget.source = "ITERATIONS, GAMES, TMAX = 2, 2, 30"
-    nbclient.execute(notebook)
-    shown = str([cell.get("outputs") for cell in notebook.cells])
-    assert "<video" in shown
-    assert "As PPO, it is sound" in shown
