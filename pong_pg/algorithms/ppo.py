@@ -20,9 +20,9 @@ from pong_pg.settings.declared import PPOOptions
 
 def weigh_gradients(weights: Tensor, logits: Tensor, values: Tensor | None) -> None:
     """Scale each sample's gradient on its way back, so that a loss need not know of the weights."""
-    logits.register_hook(lambda gradient: gradient * weights[:, None])
+    logits.register_hook(lambda slopes: None if slopes is None else slopes * weights[:, None])
     if values is not None:
-        values.register_hook(lambda gradient: gradient * weights)
+        values.register_hook(lambda slopes: slopes * weights)
 
 
 class PPO(Algorithm, name="ppo"):

@@ -22,7 +22,7 @@ Forward = Callable[[Tensor], tuple[Tensor, Tensor | None]]
 Stream = np.random.Generator | None
 """The random numbers that actions are sampled with. None always takes the likeliest action."""
 
-SCREENS_AT_ONCE = 512  # when spans are painted, since screens of floats take much memory
+SCREENS_AT_ONCE = 512  # in a batch of painted screens, which take much memory as floats
 
 # Each of these also needs a family, in recipes.py.
 NETWORKS: dict[str, type[Network]] = {

@@ -13,12 +13,10 @@ import torch
 from pong_pg.games.envs import AtariEnvs
 from pong_pg.games.game import Envs
 from pong_pg.networks.network import RECENT_ACTIONS, encode_spans, screens_from_spans
-from pong_pg.networks.policy import Actor, Behaviour, Policy
+from pong_pg.networks.policy import SCREENS_AT_ONCE, Actor, Behaviour, Policy
 from pong_pg.rollouts.rollout import Rollout
 from pong_pg.settings.declared import RolloutOptions
 from pong_pg.support.errors import RunError
-
-SCREENS_AT_ONCE = 1024  # a network needs much memory for each stack of screens
 
 
 class Played(NamedTuple):

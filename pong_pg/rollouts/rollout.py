@@ -23,7 +23,7 @@ from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import Function
 
 # `thinned` adds this share of the advantages' mean size to each, so that no weight is huge.
-LEAST_CHANCE = 0.25
+LEAST_PRIORITY = 0.25
 
 
 class Rollout(NamedTuple):
@@ -105,11 +105,11 @@ class Batch(NamedTuple):
         if count >= len(self.actions):
             return self
         sizes = self.advantages.abs().cpu().numpy().astype(float)
-        chances = sizes + LEAST_CHANCE * (sizes.mean() or 1)
+        priorities = sizes + LEAST_PRIORITY * (sizes.mean() or 1)
         # Evenly spaced draws vary less than independent ones.
-        marks = (np.arange(count) + rng.random()) * chances.sum() / count
-        rows = chances.cumsum()[:-1].searchsorted(marks)
-        weights = torch.from_numpy(chances.mean() / chances[rows]).to(self.advantages)
+        marks = (np.arange(count) + rng.random()) * priorities.sum() / count
+        rows = priorities.cumsum()[:-1].searchsorted(marks)
+        weights = torch.from_numpy(priorities.mean() / priorities[rows]).to(self.advantages)
         return self.take(torch.from_numpy(rows).to(self.actions.device))._replace(weights=weights)
 
 

@@ -467,8 +467,8 @@ class ReuseOptions:
 class PPOOptions(ReuseOptions):
     sample_share: float = setting(
         1.0,
-        "to save time, learn from only this share of each minibatch. Samples with large "
-        "advantages are the likeliest to be kept, and are weighted so that the gradient is right "
+        "to save time, fill the minibatches with only this share of a rollout. Samples with large "
+        "advantages are the likeliest to be drawn, and are weighted so that the gradient is right "
         "on average; 1 keeps them all",
         positive=True,
         high=1,

@@ -12,7 +12,7 @@ from pong_pg.studies.results import TaskResults
 from pong_pg.studies.statistics import Interval, Sample
 
 # These settings change the rules under which a score is made.
-RULES = GAME_FIELDS.keys() - {"frame_stack", "actions"}
+RULES = GAME_FIELDS.keys() - {"frame_stack", "frame_difference", "screens", "actions"}
 
 
 class ScoreSheet:

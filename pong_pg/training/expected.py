@@ -36,7 +36,7 @@ FEWEST_POINTS = 50
 TRIAL_ENVS = 32
 TRIAL_STEPS = 512
 MOST_TRIALS = 40
-FEWEST_STEPS_BETWEEN_TRIALS = 150_000
+FEWEST_STEPS_BETWEEN_TRIALS = 200_000
 # Between this score and its negative, chance matters most, so a trial plays several rounds.
 CLOSE_GAME = 15
 MOST_ROUNDS = 3

@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 import threading
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -429,6 +430,19 @@ def changed_through_a_view(m, x):
     return m.dense(x.flatten(1))
 
 
+def changed_across_the_batch(m, x):
+    x = m.a(x)
+    x.flatten(0, 1).relu_()
+    return m.dense(x.flatten(1))
+
+
+class Scaled(NamedTuple):
+    numbers: torch.Tensor
+
+    def result(self):
+        return self.numbers * SCALE[0]
+
+
 def changed_in_part(m, x):
     x = m.a(x).sin()
     x[:, :, 0] = 1
@@ -451,6 +465,10 @@ PATHS = {
     "a mask": lambda m, x: usual(m, x) * len(x[x > 0.5]),
     "Python's random numbers": lambda m, x: usual(m, x) * random.random(),
     "a list": appending,
+    "a view across the batch": changed_across_the_batch,
+    "a size from the data": lambda m, x: usual(m, x) / len(torch.arange(x.sum().long() + 1)),
+    "a named tuple's method": lambda m, x: Scaled(usual(m, x)).result(),
+    "noise that fills the screens": lambda m, x: usual(m, x + torch.randn_like(x)),
     "an operator": lambda m, x: usual(m, x) * float(RATE),
     "an unseen tensor": lambda m, x: m.dense(torch.Tensor(m.a(x)).flatten(1)),
     "one bias for all": lambda m, x: F.linear(

@@ -48,7 +48,7 @@ def test_an_updates_first_ratio_is_one(env):
         trainer.step()
         policy = trainer.policy
         batch = trainer.algorithm.credit.batch(trainer.collector.collect(), policy.distribution)
-        moved = trainer.algorithm.distance_moved(batch, stride=1)
+        moved = trainer.algorithm.distance_moved(batch)
     assert moved == pytest.approx({"kl": 0, "clip_fraction": 0}, abs=1e-6)
 
 

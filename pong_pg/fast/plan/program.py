@@ -4,6 +4,7 @@ The plan is one ordinary node of autograd, and runs at once. All that comes out 
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,6 @@ class Program:
         }
         self.before = [call for call in trace.calls if call in early] + lowering.preparations
         self.after = [call for call in trace.calls if call in replayed and call not in early]
-        self.asks_questions = any(not list(leaves(call.result, Slot)) for call in replayed)
 
     @property
     def is_whole(self) -> bool:
@@ -71,12 +71,12 @@ class Program:
 
     def __call__(self, tensors: Sequence[Tensor], pool: ThreadPool, first_order: bool) -> Any:
         """What the function would return. With `first_order`, see `_Gradients`."""
-        random_state = torch.get_rng_state() if self.asks_questions else None
+        random_state = torch.get_rng_state() if self.before or self.after else None
         try:
             values = self.prepare(tensors)
             node = _Node(self, values, pool, first_order)
             values.update(zip(self.outputs, node.outputs(values), strict=True))
-            _replay(self.after, values)
+            self.replay(self.after, values)
         except NotPlannedError:
             if random_state is not None:
                 torch.set_rng_state(random_state)
@@ -85,8 +85,26 @@ class Program:
 
     def prepare(self, tensors: Sequence[Tensor]) -> Values:
         values = self.trace.constants | dict(zip(self.trace.inputs, tensors, strict=True))
-        _replay(self.before, values)
+        self.replay(self.before, values)
         return values
+
+    def replay(self, calls: Iterable[Call], values: Values) -> None:
+        """Every answer that the function was given must still hold, and so must every size."""
+        trace = self.trace
+        for call in calls:
+            try:
+                result = call.on(values.__getitem__)
+            except (IndexError, RuntimeError, ValueError) as error:
+                # If the function fails too, its own traceback is the useful one.
+                raise NotPlannedError(f"replaying it gave {first_line(error)}") from error
+            for was, now in zip_longest(leaves(call.result), leaves(result)):
+                if isinstance(was, Slot) and isinstance(now, Tensor):
+                    values[was] = now
+                    is_same = trace.fits_any_batch or now.shape == trace.kinds[was].shape
+                else:
+                    is_same = not isinstance(now, Tensor) and was == now
+                if not is_same:
+                    raise NotPlannedError("the path that it takes depends on its data")
 
     def start(self, values: Values, pool: ThreadPool) -> tuple[Run, tables.Inputs]:
         """Reads the weights, and lists the sources."""
@@ -108,26 +126,6 @@ def _calls_for(slots: Iterable[Slot], held: dict[Slot, Call]) -> list[Call]:
             wanted.update(call.reads)
             found.append(call)
     return found[::-1]
-
-
-def _replay(calls: Iterable[Call], values: Values) -> None:
-    for call in calls:
-        try:
-            result = call.on(values.__getitem__)
-        except (IndexError, RuntimeError, ValueError) as error:
-            # If the function fails too, its own traceback is the useful one.
-            raise NotPlannedError(f"replaying it gave {first_line(error)}") from error
-        if isinstance(call.result, Slot):
-            values[call.result] = result
-            continue
-        expected, got = list(leaves(call.result)), list(leaves(result))
-        if len(expected) != len(got):
-            raise NotPlannedError("the path that it takes depends on its data")
-        for was, now in zip(expected, got, strict=True):
-            if isinstance(was, Slot):
-                values[was] = now
-            elif was != now:
-                raise NotPlannedError("the path that it takes depends on its data")
 
 
 class _Node:
@@ -178,7 +176,7 @@ class _Node:
             # One operand may come from another, and each must get only its own share.
             operands = [operand.view_as(operand) for operand in self.operands]
         values = dict(zip(self.program.operands, operands, strict=True))
-        _replay(self.program.held, values)
+        self.program.replay(self.program.held, values)
         pairs = zip(self.program.outputs, upstream, strict=True)
         outputs, slopes = zip(*((values[s], x) for s, x in pairs if x is not None), strict=True)
         learned = [operand for operand in operands if operand.requires_grad]

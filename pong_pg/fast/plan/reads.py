@@ -109,14 +109,18 @@ class Reads:
         self._spaces.append((space, set()))
 
     def _visit(self, thing: Any, name: str = "an argument") -> None:
-        if isinstance(thing, (*PLAIN, enum.Enum)) or id(thing) in self._seen:
+        if isinstance(thing, PLAIN) or id(thing) in self._seen:
             return
         self._seen[id(thing)] = thing
         if len(self._seen) > MOST_THINGS:
             raise NotPlannedError("it can reach too many objects to follow")
-        if type(thing) in (Tensor, nn.Parameter) or isinstance(thing, UserCode):
-            return  # A program reads tensors afresh, and a UserCode only rewords errors.
-        if isinstance(thing, FunctionType):
+        if isinstance(thing, UserCode):  # It only rewords errors.
+            return
+        if type(thing) in (Tensor, nn.Parameter):  # A program reads a tensor's numbers afresh.
+            self._add_space(vars(thing))
+        elif isinstance(thing, enum.Enum):
+            self._visit_class(type(thing))
+        elif isinstance(thing, FunctionType):
             self._visit_function(thing)
         elif isinstance(thing, type):
             self._visit_class_as_a_value(thing, name)
@@ -179,10 +183,9 @@ class Reads:
         """Code may make an object of it, or call its functions. One that has effects is refused."""
         if issubclass(kind, torch.autograd.Function):
             raise NotPlannedError(f"it has an autograd function of its own, {kind.__name__}")
-        is_harmless = issubclass(kind, tuple | enum.Enum | Exception) or _is_trusted(kind)
-        if issubclass(kind, nn.Module):
+        if issubclass(kind, nn.Module | tuple | enum.Enum):
             self._visit_class(kind)
-        elif not is_harmless:
+        elif not (issubclass(kind, Exception) or _is_trusted(kind)):
             raise NotPlannedError(f"it uses {name}, which is more than torch and plain values")
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -243,7 +246,7 @@ def _is_trusted(thing: Any) -> bool:
 
 
 def _is_written_in_python(kind: type) -> bool:
-    return kind.__module__ not in ("builtins", "collections", "types", "abc", "typing")
+    return kind.__module__ not in ("builtins", "collections", "types", "abc", "typing", "enum")
 
 
 def _is_plain_object(thing: Any) -> bool:

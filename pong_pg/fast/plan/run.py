@@ -7,18 +7,20 @@ its own, and the number of parts depends on the batch alone. So the threads chan
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from pong_pg.fast.compiler import Array, helper, kernel
 from pong_pg.fast.kernels import passes
 from pong_pg.fast.kernels.tables import MARKS, Block, Inputs, Plan
-from pong_pg.fast.plan.layout import Layout
 from pong_pg.fast.simd import LANES, aligned
 from pong_pg.fast.threads import Job, ThreadPool, first_part, next_part
 
-NUMBERS_IN_A_PART = 2**14  # that a thread copies or adds up at a time
+if TYPE_CHECKING:  # The kernels here are compiled again if a module that they import changes.
+    from pong_pg.fast.plan.layout import Layout
+
+NUMBERS_IN_A_PART = 40_000  # that a thread copies or adds up at a time
 MOST_PARTS, MOST_SUMS = 16, 2**20  # for gradients: the parts, and the numbers in all of them
 # A few blocks of memory of each size, since fresh ones would cost a page fault every 4 kB.
 _spare_memory: defaultdict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=3))
@@ -38,7 +40,7 @@ class Run:
     """`background` lists the sources' backgrounds, as if they were a batch of one sample."""
 
     def __init__(
-        self, layout: Layout, pool: ThreadPool, weights: Sequence[Array], background: Inputs
+        self, layout: "Layout", pool: ThreadPool, weights: Sequence[Array], background: Inputs
     ) -> None:
         self.layout, self.plan, self.pool = layout, layout.plan, pool
         self._joined = np.concatenate([np.array([0, 1], "f"), *weights], axis=None)

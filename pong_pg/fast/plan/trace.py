@@ -19,9 +19,11 @@ from pong_pg.fast.plan.reads import PLAIN
 from pong_pg.support.errors import first_line
 from pong_pg.support.internals import is_transformed, version_of
 
-# The answers to these follow from the inputs' shapes. Any other answer is checked on each replay.
+# The answers to these follow from the shapes. Any other answer is checked on each replay.
 ASKS_THE_SIZE = frozenset(("shape", "size", "len", "numel"))
 ASKS_THE_KIND = frozenset(("dim", "ndim", "dtype", "device", "is_floating_point", "is_cuda"))
+# These may have to copy a repeated sample, where they would share a real batch's memory.
+MAY_BE_A_VIEW = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}
 EACH_SAMPLE_ALONE = {
     *("conv2d", "linear", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
     *("adaptive_max_pool2d", "batch_norm", "pad", "group_norm", "relu", "leaky_relu", "elu"),
@@ -150,16 +152,16 @@ class _Recorder(TorchFunctionMode):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
         self.trace, self.refusal = trace, ""
-        self._has_sizes_from_values = False
         self._slots: dict[int, Slot | None] = {}  # by id; None for a tensor that is out of date
         self._tensors: dict[Slot, Tensor] = {}
+        self._copied_from: dict[int, int] = {}
         self._given: set[int] = set()  # the storages of the inputs and constants
 
     def add_input(self, tensor: Tensor) -> Tensor:
         is_batch = tensor.shape[:1] == (self.trace.samples,)
         own = (tensor[:1] if is_batch else tensor).detach().clone().expand(tensor.shape)
         self.trace.inputs.append(self._add(own, tensor.requires_grad))
-        self._given.add(_storage_of(own))
+        self._given.add(self._storage_of(own))
         return own
 
     def as_slots(self, tree: Any) -> Any:
@@ -183,25 +185,25 @@ class _Recorder(TorchFunctionMode):
         if name in ASKS_THE_SIZE or name in ASKS_THE_KIND:
             if name in ASKS_THE_SIZE and call.reads[0] not in self.trace.constants:
                 self.trace.fits_any_batch = False
-            if not self._has_sizes_from_values:
-                return result
+            return result
 
         made = result
         for tensor, version in zip(tensors, versions, strict=True):
             if version_of(tensor) != version:
-                if tensor is not args[0] or _storage_of(tensor) in self._given:
+                if tensor is not args[0] or self._storage_of(tensor) in self._given:
                     self._refuse("it changes a buffer or one of its arguments in place")
                 call.in_place, made = True, tensor
                 for other in self._tensors.values():
-                    if _storage_of(other) == _storage_of(tensor):
+                    if self._storage_of(other) == self._storage_of(tensor):
                         self._slots[id(other)] = None
         is_learned = with_gradients and any(self.trace.kinds[s].is_learned for s in call.reads)
         is_learned &= name not in ("detach", "data")
         for tensor in leaves(made, Tensor):
             self._add(tensor, is_learned and tensor.is_floating_point())
+        if name in MAY_BE_A_VIEW:
+            self._copied_from[made.untyped_storage().data_ptr()] = self._storage_of(tensors[0])
         call.result = self.as_slots(made)
         self.trace.calls.append(call)
-        self._has_sizes_from_values |= _is_sized_by_values(name, tensors)
         return result
 
     def _work_out(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
@@ -232,7 +234,7 @@ class _Recorder(TorchFunctionMode):
             own = tensor.detach().clone()
             self._slots[id(tensor)] = made = self._add(own, tensor.requires_grad)
             self.trace.constants[made] = tensor
-            self._given.add(_storage_of(own))
+            self._given.add(self._storage_of(own))
         slot = self._slots[id(tensor)]
         if slot is None:
             self._refuse("it changes a tensor in place through a view of it")
@@ -244,19 +246,10 @@ class _Recorder(TorchFunctionMode):
         self._slots[id(tensor)], self._tensors[slot] = slot, tensor
         return slot
 
+    def _storage_of(self, tensor: Tensor) -> int:
+        address = tensor.untyped_storage().data_ptr()
+        return self._copied_from.get(address, address)
+
     def _refuse(self, reason: str) -> None:
         self.refusal = reason
         raise NotPlannedError(reason)
-
-
-def _storage_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
-
-
-def _is_sized_by_values(name: str, tensors: list[Tensor]) -> bool:
-    """Whether the result's shape may depend on the numbers in these tensors, as a mask's does."""
-    if name == "getitem":
-        return any(tensor.dtype == torch.bool or tensor.ndim == 0 for tensor in tensors[1:])
-    if name == "where":
-        return len(tensors) == 1
-    return name.startswith(("nonzero", "argwhere", "unique", "masked_select", "repeat_interleave"))
