@@ -80,6 +80,7 @@ class CuedPixels(Cued):
 
     def observe(self):
         screens = np.zeros((2, 80, 80), np.uint8)
+        screens[:, 36:44, 8:10], screens[:, 36:44, 70:72] = 85, 170
         screens[:, 10 + 58 * self.cue :, 40][:, :2] = 255
         return screens
 

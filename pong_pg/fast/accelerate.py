@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pong_pg.fast.plan import NotPlannedError
 from pong_pg.fast.plan.trace import leaves
 from pong_pg.fast.twins import Twin, obstacle
-from pong_pg.support.internals import hook_tables
+from pong_pg.support.internals import hook_tables, torch_obstacle
 
 log = logging.getLogger(__name__)
 Module = TypeVar("Module", bound=nn.Module)
@@ -46,6 +46,12 @@ class Accelerator:
         object.__setattr__(other, "pong_pg_module", module)
         object.__setattr__(other, "pong_pg_accelerator", self)
         return cast(Module, other)
+
+    def wrap_unless_hooked(self, module: Module) -> Module:
+        """A hook is handed its layer, and must know it again."""
+        if torch_obstacle() or any(hook_tables(module)):
+            return module
+        return self.wrap(module)
 
     def call(
         self, function: Callable[..., Any], plain: Callable[[], Any], *args: Any, **kwargs: Any
@@ -105,9 +111,9 @@ class _Accelerated:
 
     def __getattr__(self, name: str) -> Any:
         part = getattr(self.pong_pg_module, name)
-        if isinstance(part, nn.Module) and not obstacle() and not any(hook_tables(part)):
-            return self.pong_pg_accelerator.wrap(part)
-        return part  # A hook is handed its layer, and must know it again.
+        if isinstance(part, nn.Module):
+            return self.pong_pg_accelerator.wrap_unless_hooked(part)
+        return part
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return accelerate, (self.pong_pg_module,)

@@ -49,7 +49,7 @@ def test_it_learns_to_aim_a_continuous_action(algo):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_it_learns_from_pixels(algo):
-    config = probe_config(algo, 30, 1, lr=0.2 if algo == "eppo" else 3e-3, cut_at_points=False)
+    config = probe_config(algo, 30, 1, lr=0.2 if algo == "eppo" else 0.01, cut_at_points=False)
     envs = GymEnvs([probes.CuedPixels] * 32, autoreset_mode=AutoresetMode.SAME_STEP)
     assert final_score(assemble(config, envs)) >= 0.85
 
@@ -75,7 +75,8 @@ def test_trpo_keeps_its_bound_even_after_fitting_the_critic(critic):
             rollout = trainer.collector.collect()
             assert trainer.algorithm.update(rollout, Progress(0, 0))["step_accepted"]
             batch = trainer.algorithm.credit.batch(rollout, policy.distribution)
-            assert 0 < trainer.algorithm.distance_moved(batch, stride=1)["kl"] <= 0.01
+            new = policy.distribution(policy(batch.inputs)[0])
+            assert 0 < trainer.algorithm.distance(new, batch)["kl"] <= 0.01
 
 
 def test_trpo_restores_the_weights_when_no_step_is_accepted(monkeypatch):

@@ -182,7 +182,7 @@ def test_textbook_reinforce_is_sound(advantage):
 
 
 def test_a_tiny_eps_is_not_the_clip_range_and_nothing_is_compiled(monkeypatch):
-    monkeypatch.setattr("pong_pg.classroom.course.notebook.call_through_twin", None)
+    monkeypatch.setattr("pong_pg.fast.accelerate.Twin", None)
     assert mark_cells(edited("gamma=0.99,", "gamma=0.99, eps=1e-8,")) == "sound"
 
 

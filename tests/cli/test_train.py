@@ -89,8 +89,11 @@ def test_a_runs_config_repeats_it(tiny_run, cli):
         ("--steps", "expected one argument"),
         ("--workers 9999", "at most 256"),
         ("--num-envs 4000 --rollout-steps 9000", "memory limit"),
-        ("--network nature --no-compiled --minibatch-size 0", "Lower --minibatch-size"),
-        ("--network nature --algo vpg --no-compiled --num-envs 512", "memory limit"),
+        (
+            "--network nature --no-compiled --minibatch-size 0 --sample-share 1 --steps 1",
+            "Lower --minibatch-size",
+        ),
+        ("--network nature --algo vpg --no-compiled --num-envs 512 --steps 1", "memory limit"),
         ("--mode 7", "Choices: 0, 1"),
         ("--device tpu", "Choices: auto, cpu"),
         ("--device mps" if torch.cuda.is_available() else "--device cuda", "Use --device cpu"),

@@ -80,7 +80,7 @@ def _probabilities(policy: nn.Module, screens: Tensor) -> Tensor:
     """`policy(screens)`, through the compiled twin if it is a student's own network."""
     if not isinstance(policy, nn.Module) or isinstance(policy, Policy):
         return policy(screens)
-    return _ACCELERATOR.wrap(policy)(screens)
+    return _ACCELERATOR.wrap_unless_hooked(policy)(screens)
 
 
 def states_to_prob(policy: nn.Module, states: Sequence[Tensor], actions: Any = None) -> Tensor:
