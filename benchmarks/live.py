@@ -30,6 +30,7 @@ SPEED = 4  # of the recording. The board shows the run's own seconds
 def own_screen() -> Iterator[dict[str, str]]:
     """Gives the environment of a program whose window is to open in that screen's corner."""
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1280x1024x24"]
+    command.append("-noreset")  # or it would restart after each grab, until the window opens
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             display = f":{int(server.stdout.readline())}"
