@@ -106,8 +106,17 @@ SCORING_OF_PONG: Values = dict(eval_on="engine", eval_games=100)
 # These hold whichever row is used, because the family cannot work without them.
 NETWORK_NEEDS: dict[str, Values] = {"course": dict(actions="two", frame_stack=2)}
 # PPO's quick row is just long enough for the network "cnn". Yours may learn more slowly, and with
-# no LayerNorm it may lurch, and stop exploring too soon. So in that row it also gets these.
-OWN_NETWORK_IN_QUICK_PPO: Values = dict(steps=2_500_000, lr=3e-3, entropy=0.05, weight_decay=0.05)
+# no LayerNorm it may lurch. So in that row it gets more steps, smaller ones, and every sample.
+OWN_NETWORK_IN_QUICK_PPO: Values = dict(
+    steps=2_500_000,
+    minibatch_size=1024,
+    lr=3e-3,
+    frame_stack=2,
+    gae_lambda=0.9,
+    value_weight=2.0,
+    weight_decay=0.05,
+    sample_share=1.0,
+)
 
 # fmt: off
 
@@ -170,13 +179,13 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "correlation", "ppo", "default"): CORRELATION | PPO | dict(
         steps=9_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=7e-3, entropy=0.035, discount=0.97, final_discount=0.999,
-        gae_lambda=0.92, weight_decay=0.06, noop_max=120,
+        gae_lambda=0.92, weight_decay=0.06, noop_max=120, sample_share=0.5,
     ),
     # One rally is enough to win, so this looks less far ahead, and explores more to find it.
     ("pong", "correlation", "ppo", "quick"): CORRELATION | PPO | dict(
         steps=620_000, num_envs=128, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=0.012, entropy=0.065, discount=0.975, gae_lambda=0.9, weight_decay=0.03,
-        sticky=0.0, actions="three", noop_max=120, value_weight=2.0,
+        sticky=0.0, actions="three", noop_max=120, value_weight=2.0, sample_share=0.5,
     ),
     ("pong", "correlation", "ppo", "best"): CORRELATION | PPO | dict(
         steps=40_000_000, num_envs=512, rollout_steps=32, minibatch_size=4096, epochs=1,
@@ -234,20 +243,22 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
-    # PPO's default and study rows and the quick rows are tuned. The others are scaled from those.
+    # A heavy value loss teaches the convolutions to see, and a third screen shows the ball's speed.
+    # With a low discount, seeds settle for a quick shot that often misses.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
-        frame_stack=2, gae_lambda=0.92, weight_decay=0.08, sample_share=0.25,
+        steps=15_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.016, discount=0.99, final_discount=0.999,
+        value_weight=10.0, weight_decay=0.08, noop_max=120, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
-        steps=1_400_000, num_envs=256, rollout_steps=32, minibatch_size=1024, epochs=1,
-        lr=4e-3, entropy=0.03, discount=0.98,
+        steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.05, discount=0.98,
+        frame_stack=3, gae_lambda=0.8, value_weight=10.0, weight_decay=0.04, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
-        steps=80_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
-        frame_stack=2, gae_lambda=0.92, weight_decay=0.08, sample_share=0.25,
+        steps=50_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.016, discount=0.99, final_discount=0.999,
+        value_weight=10.0, weight_decay=0.08, noop_max=120, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
         steps=2_500_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=2,

@@ -49,7 +49,9 @@ def test_it_learns_to_aim_a_continuous_action(algo):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_it_learns_from_pixels(algo):
-    config = probe_config(algo, 30, 1, lr=0.2 if algo == "eppo" else 0.01, cut_at_points=False)
+    # Two screens that are almost alike leave the CNN too far from linear for TRPO's long steps.
+    own = {"eppo": {"lr": 0.2}, "trpo": {"network": "correlation"}}.get(algo, {})
+    config = probe_config(algo, 30, 1, cut_at_points=False, **own)
     envs = GymEnvs([probes.CuedPixels] * 32, autoreset_mode=AutoresetMode.SAME_STEP)
     assert final_score(assemble(config, envs)) >= 0.85
 
