@@ -168,7 +168,7 @@ def test_a_users_surrogate_is_what_trains(cli):
     )
     torch.testing.assert_close(same, builtin, atol=1e-4, rtol=0)
     assert not torch.allclose(
-        leaky["trunk.second.weight"], builtin["trunk.second.weight"], atol=1e-4
+        leaky["action_head.weight"], builtin["action_head.weight"], atol=1e-4
     )
 
 

@@ -206,7 +206,8 @@ def test_a_cnns_compiled_rollout_is_the_plain_one(task):
 def test_a_compiled_rollout_equals_the_plain_one(monkeypatch, settings, most_frames):
     for module in (atari, rollout):
         monkeypatch.setattr(module, "MAX_GAME_FRAMES", most_frames)
-    config = Config(**{"num_envs": 9, "rollout_steps": 70, "workers": 2} | settings)
+    usual = {"network": "correlation", "num_envs": 9, "rollout_steps": 70, "workers": 2}
+    config = Config(**usual | settings)
     with open_trainer(config) as fast, open_trainer(config) as other:
         assert isinstance(fast.collector, CompiledCollector)
         plain, ended = (
