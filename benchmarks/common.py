@@ -38,7 +38,7 @@ def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.1)
+            time.sleep(0.25)
         seconds = time.perf_counter() - start
         output.seek(0)
         text = output.read()

@@ -22,10 +22,7 @@ from pong_pg.playing.scoring import play_on_engine
 from pong_pg.training.folder import RunFolder
 
 CASES: dict[str, dict[str, Any]] = {
-    "ppo": {},
-    "vpg": {"algo": "vpg"},
-    "trpo": {"algo": "trpo"},
-    "reinforce": {"algo": "reinforce"},
+    **{a: {"algo": a, "network": "correlation"} for a in ("ppo", "vpg", "trpo", "reinforce")},
     "quick": {"preset": "quick"},
     "cnn-quick": {"preset": "quick", "network": "cnn"},
     "eppo": {"algo": "eppo"},

@@ -39,8 +39,8 @@ class Scored(NamedTuple):
 SCORED = {
     "default": Scored("", 5, 20),
     "cnn-quick": Scored("--network cnn --preset quick", 10, 4),
-    "quick": Scored("--preset quick", 5, 4),
-    "correlation": Scored("--network correlation", 2, 20),
+    "quick": Scored("--preset quick", 3, 4),
+    "correlation": Scored("--network correlation", 2, 10),
     "reinforce": Scored("--algo reinforce", 1, 20),
     "vpg": Scored("--algo vpg", 1, 20),
     "trpo": Scored("--algo trpo", 1, 20),
@@ -143,7 +143,7 @@ def cold_start(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=910, help="the first")
+    parser.add_argument("--seed", type=int, default=920, help="the first")
     parser.add_argument("--csv", type=Path, help="a file to add each seed's figures to")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options = parser.parse_args()

@@ -15,13 +15,15 @@ from scipy import stats
 import pong_pg
 
 NO_EXTRAS = {"evaluate": False, "video": False, "curve": False}
+# The ladder trains many agents, so it uses the network that learns soonest, and every sample.
+EVERY_RUN = NO_EXTRAS | {"network": "correlation", "sample_share": 1}
 NUMBER_FORMATS = {"Variance": ".3f", "Agreement": ".2f", "Score": ".1f", "Ratio spread": ".3f"}
 
 
 def train_one_seed(settings, seed):
     """Returns a table with a row of metrics for each update. Every row has the final score."""
     with tempfile.TemporaryDirectory() as folder:
-        result = pong_pg.train(NO_EXTRAS | settings | {"seed": seed, "out": folder, "workers": 1})
+        result = pong_pg.train(EVERY_RUN | settings | {"seed": seed, "out": folder, "workers": 1})
         metrics = pd.read_csv(result.out / "metrics.csv")
     return metrics.assign(seed=seed, final_score=result.score_sticky)
 
@@ -70,7 +72,7 @@ class Ladder:
         self.folder = tempfile.TemporaryDirectory()
         brief = {"steps": beginner_steps, "num_envs": 256, "rollout_steps": 16}
         brief |= {"minibatch_size": 1024, "lr": 0.005}
-        self.beginner = pong_pg.train(settings | NO_EXTRAS | brief | {"out": self.folder.name}).out
+        self.beginner = pong_pg.train(settings | EVERY_RUN | brief | {"out": self.folder.name}).out
 
     def train(self, settings):
         """Trains every seed, one on each core, and returns all their metrics in one table."""

@@ -243,22 +243,17 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
-    # A heavy value loss teaches the convolutions to see, and a third screen shows the ball's speed.
-    # With a low discount, seeds settle for a quick shot that often misses.
+    # A heavier value loss, a third screen and a lower discount all win sooner, but more seeds then
+    # settle for a quick shot that often misses.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=15_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.016, discount=0.99, final_discount=0.999,
-        value_weight=10.0, weight_decay=0.08, noop_max=120, sample_share=0.25,
+        steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
+        frame_stack=2, gae_lambda=0.92, weight_decay=0.08, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
         steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=5e-3, entropy=0.05, discount=0.98,
         frame_stack=3, gae_lambda=0.8, value_weight=10.0, weight_decay=0.04, sample_share=0.25,
-    ),
-    ("pong", "cnn", "ppo", "best"): CNN | PPO | dict(
-        steps=50_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.016, discount=0.99, final_discount=0.999,
-        value_weight=10.0, weight_decay=0.08, noop_max=120, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
         steps=2_500_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=2,

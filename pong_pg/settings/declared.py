@@ -473,6 +473,7 @@ class PPOOptions(ReuseOptions):
         positive=True,
         high=1,
         only_for=[readers.PPO, readers.OUR_SIGNATURE],
+        off=1.0,
     )
 
 

@@ -137,7 +137,7 @@ def _affordable_scoring(settings: Settings) -> Settings:
     is_long = settings["steps"] >= LONG_RUN
     if settings["eval_on"] == "stock" or not uses_fast_engine(settings):
         return {"eval_on": "stock", "eval_games": 10 if is_long else 3}
-    has_quick_network = recipes.FAMILIES.get(settings["network"]) == "correlation"
+    has_quick_network = settings["network"] in ("cnn", "correlation", "correlation-wide")
     if is_long or has_quick_network:
         return {}
     return {"eval_games": 10}

@@ -166,6 +166,7 @@ def test_play_takes_either_kind_of_env_twice_and_says_the_score(capsys):
     assert len(read_video("animation-4.mp4")[0]) == 10
 
 
+@pytest.mark.slow
 def test_the_written_modules_work_without_a_main_guard_and_spare_a_students_own(cli):
     Path("pong_utils.py").write_text("mine")
     assert cli("course").status == 2

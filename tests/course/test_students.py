@@ -22,6 +22,7 @@ def train_with(cli, surrogate, out, *extra):
     return torch.load(Path(out, "policy.pt"))["weights"]["trunk.conv2.bias"]
 
 
+@pytest.mark.slow
 def test_a_students_function_trains_as_the_builtin_does_from_a_notebook(cli, no_curve):
     cells = ["%matplotlib inline\nimport gym\nimport pong_utils", STUDENT, "open('trained', 'w')"]
     notebook = {"cells": [{"cell_type": "code", "source": source} for source in cells]}

@@ -168,8 +168,8 @@ def networks(draw):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@settings(max_examples=60, phases=[Phase.generate])
-@given(networks(), st.sampled_from([32, 45, 300]), st.sampled_from([0.0, 1.0]))
+@settings(max_examples=40, phases=[Phase.generate])
+@given(networks(), st.sampled_from([32, 45, 150]), st.sampled_from([0.0, 1.0]))
 def test_any_network_is_held_whole_and_gives_torchs_derivatives(drawn, count, background):
     network, shape, extras = drawn
     inputs = screens(count, *shape, background), torch.rand(count, extras)

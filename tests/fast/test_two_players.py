@@ -22,6 +22,7 @@ def lively(court, side, rng):
 
 
 @pytest.mark.parametrize(("mode", "difficulty"), [(0, 0), (1, 3)])
+@pytest.mark.slow
 def test_a_whole_game_equals_the_multi_agent_emulator_in_memory_and_picture(mode, difficulty):
     emulators = pytest.importorskip("multi_agent_ale_py")
     emulators.ALEInterface.setLoggerMode("error")

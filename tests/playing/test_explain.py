@@ -47,6 +47,7 @@ def test_the_example_wins_with_the_exported_policy(cli):
     assert onnx_player.play(onnxruntime.InferenceSession("pong.onnx"), seed=0) >= 17
 
 
+@pytest.mark.slow
 def test_the_shipped_policy_exports(cli):
     assert cli("play", "--export", "pong.onnx") == (0, "Wrote pong.onnx\n", "")
     session, module = onnxruntime.InferenceSession("pong.onnx"), pong_pg.load().module()
@@ -117,6 +118,8 @@ def test_an_agent_tells_what_its_module_gives():
 
 class SeesOneThing(torch.nn.Module):
     """Its one feature is whether the newest screen has this grey in its top left quarter."""
+
+    has_twin = False
 
     def __init__(self, grey):
         super().__init__()

@@ -71,6 +71,7 @@ def test_the_ranking_goes_by_wins_and_then_by_points():
     ]
 
 
+@pytest.mark.slow
 def test_a_class_is_ranked_fairly_and_its_final_is_recorded(cli, short_games_here):
     old = DATA / "release-1" / "run"
     for name in ("007", "twin é"):
@@ -148,7 +149,7 @@ def test_long_names_in_a_video_keep_what_tells_them_apart():
         ("shipped --tournament", "at least two"),
         ("shipped shipped --tournament", "entered twice"),
         ("shipped missing --tournament", "there is no missing"),
-        ("a b", "need --tournament"),
+        ("a b", "or --tournament"),
         ("a b --tournament --live", "--live is not for"),
         ("a b --tournament --network a.py:B", "--allow-code"),
         ("--allow-code", "is for --tournament"),

@@ -97,6 +97,7 @@ def test_the_board_draws_the_curve_and_the_filters_where_they_belong():
     assert where(picture, (255, 0, 0))[1].max() < where(picture, (0, 0, 255))[1].min()
 
 
+@pytest.mark.slow
 def test_a_still_names_the_agent_above_its_paddle_and_speed_skips_ahead(tiny_run, cli):
     cli("play", tiny_run, "--video=a.png", "--seconds=1.5")
     cli("play", tiny_run, "--video=b.png", "--seconds=0.5", "--speed=3")
@@ -115,6 +116,7 @@ def test_a_runs_video_opens_with_points():
     assert len({episode.score for _ in pictures}) > 1
 
 
+@pytest.mark.slow
 def test_side_by_side_each_policy_plays_its_own_game_between_dividers(tiny_run, cli):
     other = tiny_run / "policy-untrained.pt"
     out = cli("play", tiny_run, other, "--side-by-side", "--video=a.png", "--seconds=2", "--json")

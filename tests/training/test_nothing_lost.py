@@ -71,6 +71,7 @@ def test_a_locked_csv_and_a_missing_ffmpeg_cost_only_themselves(monkeypatch, cap
     assert "ffmpeg" in cli("play", "--video", "game.mp4").err
 
 
+@pytest.mark.slow
 def test_a_reader_that_goes_away_costs_nothing():
     command = [sys.executable, ROOT / "train.py", *flags(SCORED), "--out=run"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

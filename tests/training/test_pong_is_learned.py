@@ -13,12 +13,11 @@ from tests.helpers import NO_CLOSING, ROOT, TINY
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("network", "steps"), [("correlation", 300_000), ("cnn", 250_000)])
-def test_training_wins_many_more_points(network, steps):
-    settings = dict(network=network, preset="quick", steps=steps, workers=1, curve=False)
-    result = pong_pg.train(settings | NO_CLOSING | {"lr_schedule": "constant"})
+@pytest.mark.parametrize("network", ["correlation", "cnn"])
+def test_the_quick_preset_wins_most_points(network):
+    result = pong_pg.train({"network": network, "preset": "quick", "workers": 1} | NO_CLOSING)
     won = RunFolder(result.out).read_metrics()["points_won"]
-    assert won[-1] > 0.2  # Random play wins about 0.03 of its points.
+    assert won[-1] > 0.6  # Random play wins about 0.03 of its points.
 
 
 @pytest.mark.slow
@@ -31,6 +30,7 @@ def test_the_one_file_example_runs():
     assert "without its compiled twin" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_s_filters_are_drawn_beside_their_start(cli):
     run = pong_pg.train(TINY | {"network": "cnn", "curve": False}).out
     assert cli("play", run, "--filters", "both.png").status == 0
@@ -42,6 +42,7 @@ def test_a_run_s_filters_are_drawn_beside_their_start(cli):
 
 
 def test_a_network_without_filters_is_refused(cli):
-    status, _, err = cli("play", "--filters", "filters.png")
+    run = pong_pg.train(TINY | {"network": "correlation"}).out
+    status, _, err = cli("play", run, "--filters", "filters.png")
     assert status == 2
     assert "--network cnn" in err

@@ -60,7 +60,7 @@ def test_the_seed_and_the_checkpoint_cover_numpy_and_random():
 
 
 def test_both_engines_train_to_the_same_weights_even_when_resumed():
-    settings = LONGER | {"steps": 64 * 12}
+    settings = LONGER | {"steps": 64 * 12, "network": "correlation"}
     fast = pong_pg.train(settings | {"out": "fast", "engine": "fast"})
     ale = pong_pg.resume(broken_off(settings | {"engine": "ale", "workers": 2}, 7), workers=1)
     assert (fast.summary["engine"], ale.summary["engine"]) == ("fast", "ale")
@@ -68,7 +68,7 @@ def test_both_engines_train_to_the_same_weights_even_when_resumed():
 
 
 def test_another_task_resumes_on_whichever_engine_it_began(monkeypatch):
-    settings = LONGER | {"steps": 64 * 6, "mode": 1, "difficulty": 3}
+    settings = LONGER | {"network": "correlation", "steps": 64 * 6, "mode": 1, "difficulty": 3}
     fast = pong_pg.resume(broken_off(settings, 4).rename("fast"))
     with monkeypatch.context() as patch:
         patch.setattr("pong_pg.fast.envs.checked_start", lambda *task: "it lacks this task")
@@ -200,7 +200,7 @@ def test_a_dead_or_hung_worker_is_ended_and_the_run_can_go_on(monkeypatch, harm,
     with pytest.raises(pong_pg.RunError, match=f"worker {message}.*--resume"):
         pong_pg.train(TINY | {"engine": "ale", "workers": 2, "out": "run"}, on_update=harm_worker)
     assert set(psutil.Process().children()) <= others
-    whole = pong_pg.train(TINY | {"out": "whole"})
+    whole = pong_pg.train(TINY | {"engine": "ale", "out": "whole"})
     assert outcome(pong_pg.resume("run", workers=1).out) == outcome(whole.out)
 
 
