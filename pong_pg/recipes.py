@@ -243,8 +243,7 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
-    # A heavier value loss, a third screen and a lower discount all win sooner, but more seeds then
-    # settle for a quick shot that often misses.
+    # A heavier value loss and a third screen win sooner, as the quick row needs, but end no higher.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
         steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
