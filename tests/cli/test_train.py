@@ -167,9 +167,7 @@ def test_a_users_surrogate_is_what_trains(cli):
         torch.load(Path(p, "policy.pt"))["weights"] for p in ("same", "leaky", "builtin")
     )
     torch.testing.assert_close(same, builtin, atol=1e-4, rtol=0)
-    assert not torch.allclose(
-        leaky["action_head.weight"], builtin["action_head.weight"], atol=1e-4
-    )
+    assert not torch.allclose(leaky["action_head.weight"], builtin["action_head.weight"], atol=1e-4)
 
 
 def test_a_users_network_trains_and_replays_only_when_named(cli):
