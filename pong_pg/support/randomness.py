@@ -33,7 +33,7 @@ def seed_all(seed: int, device: str) -> None:
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
-    if device != "cpu":
+    if _has_generator(device):
         getattr(torch, device).manual_seed(seed)
 
 
@@ -45,7 +45,7 @@ def random_states(device: str) -> dict[str, Any]:
         "numpy_rng": [kind, np.asarray(key).tolist(), *rest],
         "python_rng": random.getstate(),
     }
-    if device != "cpu":
+    if _has_generator(device):
         states[f"{device}_rng"] = getattr(torch, device).get_rng_state()
     return states
 
@@ -59,3 +59,8 @@ def set_random_states(states: Mapping[str, Any], device: str) -> None:
         random.setstate((version, tuple(key), gaussian))
     if states.get(f"{device}_rng") is not None:
         getattr(torch, device).set_rng_state(states[f"{device}_rng"])
+
+
+def _has_generator(device: str) -> bool:
+    """Whether this is a GPU for which torch was built, and so has random numbers of its own."""
+    return device in ("cuda", "mps") and bool(getattr(torch.backends, device).is_built())
