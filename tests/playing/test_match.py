@@ -37,7 +37,8 @@ def test_the_agent_that_people_meet_wins_from_both_sides(rival, short_games):
 
 @pytest.mark.slow
 def test_a_beginner_wins_points_at_the_easy_level(short_games):
-    easy, hard = (play(open_policy(None), LEVELS[n], BEGINNER, 2, 0) for n in ("easy", "hard"))
+    agent = open_policy("shipped-self-play")  # which is the one that people meet
+    easy, hard = (play(agent, LEVELS[n], BEGINNER, 2, 0) for n in ("easy", "hard"))
     assert easy[:, 1].sum() > hard[:, 1].sum() + 3
 
 
