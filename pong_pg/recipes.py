@@ -53,38 +53,21 @@ FAMILIES = {
     "mlp-tiny": "mlp",
 }
 
+# Each preset's network on Pong, for all the algorithms that follow a gradient.
+PONG_NETWORKS = dict(
+    default="cnn",
+    quick="correlation",
+    best="correlation-wide",
+    study="correlation",
+    course="course",
+)
 # The network of a command that names none, by its game, its algorithm and its preset. A preset that
 # is not listed has the network of "default".
 DEFAULT_NETWORKS: dict[tuple[str, str], dict[str, str]] = {
-    ("pong", "ppo"): dict(
-        default="cnn",
-        quick="correlation",
-        best="correlation-wide",
-        study="correlation",
-        standard="nature",
-        course="course",
-    ),
-    ("pong", "vpg"): dict(
-        default="cnn",
-        quick="correlation",
-        best="correlation-wide",
-        study="correlation",
-        course="course",
-    ),
-    ("pong", "trpo"): dict(
-        default="cnn",
-        quick="correlation",
-        best="correlation-wide",
-        study="correlation",
-        course="course",
-    ),
-    ("pong", "reinforce"): dict(
-        default="cnn",
-        quick="correlation",
-        best="correlation-wide",
-        study="correlation",
-        course="course",
-    ),
+    ("pong", "ppo"): PONG_NETWORKS | dict(standard="nature"),
+    ("pong", "vpg"): PONG_NETWORKS,
+    ("pong", "trpo"): PONG_NETWORKS,
+    ("pong", "reinforce"): PONG_NETWORKS,
     ("pong", "eppo"): dict(default="pong-tiny"),
     ("atari", "ppo"): dict(default="nature"),
     ("atari", "vpg"): dict(default="nature"),

@@ -129,11 +129,11 @@ def _accelerated_class(kind: Any) -> type:
         is_own = name == "forward" or not (name.startswith("__") or hasattr(nn.Module, name))
         method = next(vars(one)[name] for one in kind.__mro__ if name in vars(one))
         if is_own and isinstance(method, FunctionType):
-            members[name] = _through_twin(name, method)
+            members[name] = _accelerated_method(name, method)
     return type(kind.__name__, (_Accelerated, kind), members)
 
 
-def _through_twin(name: str, method: FunctionType) -> Callable[..., Any]:
+def _accelerated_method(name: str, method: FunctionType) -> Callable[..., Any]:
     @wraps(method)
     def accelerated(self: Any, *args: Any, **kwargs: Any) -> Any:
         now = getattr(type(self.pong_pg_module), name)  # The class may have been patched since.

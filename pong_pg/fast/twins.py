@@ -29,8 +29,8 @@ TRIAL_SAMPLES = 64
 
 
 class _Compiled(NamedTuple):
-    arguments: list[Any]
-    """The modules among them, whose ids are in the key, and so must not be used again."""
+    modules: list[nn.Module]
+    """The call's key holds their ids. Keeping them alive stops another module from getting one."""
     reads: Reads | None
     program: "Program | str"
     """Or why there is none. That is always safe to believe, since the function then runs."""

@@ -33,11 +33,8 @@ EACH_SAMPLE_ALONE = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class Slot:
     """Stands for a tensor, which is never changed once it has been made."""
-
-    number: int
 
 
 class Kind(NamedTuple):
@@ -82,7 +79,7 @@ class Trace:
     """Whether the function never learned how many samples there were."""
 
     def new_slot(self, kind: Kind) -> Slot:
-        slot = Slot(len(self.kinds))
+        slot = Slot()
         self.kinds[slot] = kind
         return slot
 
