@@ -3,8 +3,7 @@
 The defaults that a command really gets are in recipes.py. The one declared here applies only where
 a recipe is silent. `only_for` names the parts of a run that read the setting, from readers.py.
 
-To add a setting, add its field here, and its value for older runs to BEFORE_IT_EXISTED. Then
-`python -m benchmarks.manual` writes it into the manual.
+To add a setting, add its field here, and its value for older runs to BEFORE_IT_EXISTED.
 """
 
 from dataclasses import dataclass
