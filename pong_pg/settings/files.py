@@ -13,7 +13,11 @@ from pong_pg.settings.values import Settings, canonical
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import check_version, reading
 
-RUN_FORMAT = 1
+# The format of config.toml and study.json. Both list every setting, and a release refuses a name
+# that it does not know, so the first new setting or entry after a release needs a new number.
+# Format 2 added a study's tasks, and format 3 the record of which settings were given.
+SETTINGS_FORMAT = 3
+RUN_FORMAT = 1  # of a run's other JSON files
 MAX_BYTES = 1_000_000
 Reader = Callable[[Mapping[str, Any]], dict[str, Any]]
 # A line's name, and its value without any comment, if that value is not a list or a table.
@@ -49,7 +53,7 @@ def read_config_file(path: Path, read: Reader, tables: Collection[str] = ()) -> 
 
 def format_config(sections: Mapping[str, Settings]) -> str:
     """TOML for some groups of settings, each under its comment."""
-    lines = [f"format_version = {RUN_FORMAT}"]
+    lines = [f"format_version = {SETTINGS_FORMAT}"]
     for comment, settings in sections.items():
         if settings:
             lines += ["", f"# {comment}"]
@@ -87,7 +91,7 @@ def _parse(lines: list[str], path: Path) -> dict[str, Any]:
             f"{path}: {error}. Write each setting once, as name = value, with plain spaces and "
             "straight quotes."
         ) from None
-    check_version(table.pop("format_version", RUN_FORMAT), RUN_FORMAT, path)
+    check_version(table.pop("format_version", 1), SETTINGS_FORMAT, path)
     return table
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pong_pg.settings.choosing import with_implied
 from pong_pg.settings.declared import FIELDS
+from pong_pg.settings.files import SETTINGS_FORMAT
 from pong_pg.settings.values import Settings, flag
 from pong_pg.support.errors import InputError
 from pong_pg.support.files import read_json, write_json
@@ -20,9 +21,6 @@ from pong_pg.training.saved import SAVED, as_it_runs, opened
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import placeless
 
-# Only a study with tasks is saved in format 2. A release that knows no tasks would compare their
-# runs with one another, and the higher number makes it refuse them.
-FORMAT_WITHOUT_TASKS, FORMAT_WITH_TASKS = 1, 2
 SEEDS_IN_A_TRIAL = 2
 FIRST_TUNING_SEED = 1_000_000  # this is added to --seed, so that tuning has seeds of its own
 OPTION_OWNERS = ("surrogate", "credit", "algo")
@@ -220,13 +218,7 @@ class Study:
         return replace(self, commands=[*self.commands, command])
 
     def save(self, out: Path) -> None:
-        content: dict[str, Any] = {"format_version": FORMAT_WITH_TASKS} | asdict(self)
-        if not self.tasks:
-            content["format_version"] = FORMAT_WITHOUT_TASKS
-            del content["tasks"]
-            for variant in content["variants"]:
-                del variant["task"]
-        write_json(out / "study.json", content)
+        write_json(out / "study.json", {"format_version": SETTINGS_FORMAT} | asdict(self))
 
 
 def load_study(out: Path) -> Study | None:
@@ -234,7 +226,7 @@ def load_study(out: Path) -> Study | None:
     path = out / "study.json"
     if not path.exists():
         return None
-    saved = read_json(path, FORMAT_WITH_TASKS)
+    saved = read_json(path, SETTINGS_FORMAT)
     try:
         study = Study(
             shared=_read_shared(dict(saved["shared"])),

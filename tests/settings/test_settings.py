@@ -62,7 +62,7 @@ def test_files_as_people_save_them(content):
         ("Steps = 5", "line 5: steps is set twice"),
         ("[ppo]", "line 5: settings have no sections"),
         ("lr: 0.1", "line 5"),
-        ("format_version = 2", "Upgrade"),
+        ("format_version = 99", "Upgrade"),
     ],
     ids=lambda text: text[:20],
 )

@@ -121,16 +121,6 @@ def test_a_study_with_tasks_resumes_and_grows_but_keeps_its_tasks(pretend, cli):
     assert "Over all tasks" in cli("compare", "out", "--out=report").out
 
 
-def test_only_a_study_with_tasks_is_too_new_for_earlier_releases(pretend):
-    pretend(score)
-    saved = []
-    for out, asked in (("plain", {"env": GAMES[0]}), ("tasks", {"across": {"env": GAMES}})):
-        study(seeds=1, out=out, **asked)
-        saved.append(json.loads(Path(out, "study.json").read_bytes()))
-    assert [content["format_version"] for content in saved] == [1, 2]
-    assert "task" not in saved[0]["variants"][0]  # which those releases would call damage
-
-
 def test_each_task_is_tuned_by_itself_and_seeds_are_added_on_all(pretend):
     def with_a_best_rate(settings):
         direction = 1 if settings["env"] == "CartPole-v1" else -1

@@ -109,6 +109,25 @@ def test_a_newer_format_is_refused(release, cli, file):
     assert "Upgrade" in err
 
 
+def entries_of(path):
+    """A config's or a study's format, and the names of all its entries."""
+    if path.suffix == ".toml":
+        content = tomllib.loads(path.read_text())
+        return content["format_version"], set(content)
+    content = json.loads(path.read_text())
+    variant = content["variants"][0]
+    return content["format_version"], {*content, *variant, *variant["settings"]}
+
+
+@pytest.mark.parametrize("name", ["config.toml", "study.json"])
+def test_a_file_with_entries_that_no_release_wrote_has_a_higher_format(name):
+    RunFolder(Path()).write_config(pong_pg.Config())
+    load_study(DATA / "release-1" / "study").save(Path())
+    version, entries = entries_of(Path(name))
+    versions, known = zip(*map(entries_of, DATA.rglob(name)), strict=True)
+    assert entries <= set().union(*known) or version > max(versions)
+
+
 @pytest.mark.parametrize("run", ["release-1/run", "release-2/run-init", "release-2/run"])
 def test_an_old_config_starts_the_same_run_whatever_the_recipes_have_gained(run):
     again = pong_pg.Config(**read_config(DATA / run / "config.toml")).as_dict()
