@@ -302,20 +302,25 @@ class SurrogateOptions:
         "direction that it wants",
         positive=True,
         high=10,
-        only_for=[readers.SURROGATE, readers.CLIPPING],
+        only_for=[readers.SURROGATE, readers.CLIPPING, readers.ACTING_LIMIT],
     )
     clip_schedule: str = setting(
         "constant",
         "how --clip shrinks during the run; see --lr-schedule",
         choices=SCHEDULES,
-        only_for=[readers.SURROGATE, readers.CLIPPING],
+        only_for=[readers.SURROGATE, readers.CLIPPING, readers.ACTING_LIMIT],
     )
     clip_decay: float = setting(
         0.999,
         "what --clip is multiplied by after each update, if its schedule is exponential",
         low=0.5,
         high=1,
-        only_for=[readers.SURROGATE, readers.CLIPPING, readers.exponential("clip_schedule")],
+        only_for=[
+            readers.SURROGATE,
+            readers.CLIPPING,
+            readers.ACTING_LIMIT,
+            readers.exponential("clip_schedule"),
+        ],
     )
     entropy: float = setting(
         0.01,
@@ -345,18 +350,18 @@ class SurrogateOptions:
         1.0,
         "the starting weight of the penalty on the KL in --surrogate kl-penalty",
         high=1e6,
-        only_for=[readers.SURROGATE, readers.KL_PENALTY],
+        only_for=[readers.SURROGATE, readers.KL_PENALTY, readers.ACTING_LIMIT],
     )
     kl_target: float = setting(
         0.01,
         "--kl-weight is doubled or halved to keep each update's KL near this; 0 keeps it fixed",
         high=10,
-        only_for=[readers.SURROGATE, readers.KL_PENALTY, readers.ADAPTING],
+        only_for=[readers.SURROGATE, readers.KL_PENALTY, readers.ADAPTING, readers.ACTING_LIMIT],
     )
     surrogate_options: str = setting(
         "",
         "keyword arguments for the --surrogate function, written as 'a=1, b=True'",
-        only_for=readers.SURROGATE,
+        only_for=[readers.SURROGATE, readers.ACTING_LIMIT],
     )
     negate: bool = setting(
         False,
@@ -458,7 +463,7 @@ class ReuseOptions:
         0.0,
         "end an update early once its KL is above this; 0 never does so",
         high=100,
-        only_for=readers.EITHER_PPO,
+        only_for=[readers.EITHER_PPO, readers.SECOND_STEP],
     )
 
 

@@ -156,6 +156,28 @@ KL_PENALTY = Reader(
     "surrogates that take a kl_weight, such as kl-penalty",
     lambda run: "kl_weight" in run.surrogate_inputs,
 )
+
+
+def _leaves_ratio_one(run: Run) -> bool:
+    """Whether it may. Other algorithms are refused the objectives that need it, by `conflicts`."""
+    if not EITHER_PPO.is_in(run) or "update" in run.own_words:
+        return True
+    samples = run.num_envs if run.algorithm == "eppo" else run.num_envs * run.rollout_steps
+    return bool(run.epochs > 1 or 0 < run.minibatch_size < samples)
+
+
+def _limit_acts(run: Run) -> bool:
+    """At ratio 1, all our objectives have the same gradient. A user's code may do anything."""
+    is_users = "objective" in run.own_code or "surrogate" in run.own_words
+    return is_users or _leaves_ratio_one(run)
+
+
+SECOND_STEP = Reader(
+    "updates of several gradient steps, in which the ratio leaves 1 (--epochs 2 or more, or a "
+    "--minibatch-size below the rollout's)",
+    _leaves_ratio_one,
+)
+ACTING_LIMIT = Reader(SECOND_STEP.name, _limit_acts)
 ADAPTING = Reader(EITHER_PPO.name, lambda run: EITHER_PPO.is_in(run) or "adapt" in run.own_words)
 ENTROPY_BONUS = Reader(
     "an entropy bonus (a --regulariser other than none, or the beta of a function in the course's "

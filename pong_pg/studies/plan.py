@@ -17,6 +17,7 @@ from pong_pg.games.choose import game_class
 from pong_pg.recipes import SCORING_OF_PONG
 from pong_pg.settings.choosing import surrogate_settings, with_implied
 from pong_pg.settings.declared import FIELDS
+from pong_pg.settings.readers import Reader
 from pong_pg.settings.values import Settings, fields_of, flag, not_read
 from pong_pg.studies.request import AUTO, MAX_RUNS, Request, check_size
 from pong_pg.studies.results import game_played
@@ -27,6 +28,7 @@ from pong_pg.studies.study import (
     Study,
     Task,
     Variant,
+    at_both_ends,
     digest,
     folder_name,
     label_of,
@@ -150,7 +152,8 @@ def _plan_task(
     for name in changes:
         if name not in known_names:
             with _in_variant(label_of(name, task.name)):
-                drafts[name] = _draft(shared, changes[name], task, before)
+                ranges = _common_ranges(known, changes[name]) | request.ranges[name]
+                drafts[name] = _draft(shared, changes[name], ranges, task, before)
 
     if known and "steps" in asked:
         steps = (before.shared | task_settings).get("steps", known[0].settings["steps"])
@@ -225,7 +228,9 @@ def _in_variant(label: str) -> Iterator[None]:
         raise InputError(f"in variant {label!r}: {error}") from None
 
 
-def _draft(shared: Settings, changes: Settings, task: Task, before: Study) -> Config:
+def _draft(
+    shared: Settings, changes: Settings, ranges: dict[str, Range], task: Task, before: Study
+) -> Config:
     """A variant's settings before it gets a budget. It is given the shared ones that it reads."""
     _refuse_contradiction(shared, changes, task)
     for name in ALWAYS:
@@ -235,9 +240,18 @@ def _draft(shared: Settings, changes: Settings, task: Task, before: Study) -> Co
     if _takes_study_preset(asked, before):
         asked["preset"] = "study"
     # Leaving out one setting can leave another without a reader, so this looks again.
-    while idle := given_in_vain(asked, settle(asked)[0]).keys() - changes.keys():
-        asked = {name: value for name, value in asked.items() if name not in idle}
-    return Config(**asked)
+    while idle := given_in_vain(asked, _never_read(settle(asked)[0], ranges)):
+        for name in idle:
+            if name in changes:
+                raise InputError(not_read(name, idle[name], "this run"))
+            del asked[name]
+    return Config.restored(*settle(asked))
+
+
+def _never_read(settings: Settings, ranges: dict[str, Range]) -> dict[str, Reader]:
+    """The settings that are `unread` at both ends of whatever is tuned."""
+    ends = [unread(at_an_end) for at_an_end in at_both_ends(settings, ranges)]
+    return {name: reader for name, reader in ends[0].items() if name in ends[-1]}
 
 
 def _refuse_contradiction(shared: Settings, changes: Settings, task: Task) -> None:
@@ -267,8 +281,8 @@ def _takes_study_preset(asked: Settings, before: Study) -> bool:
 
 def _idle_ranges(ranges: dict[str, Range], config: Config, request: Request) -> list[str]:
     """The study's ranges that this variant would not read. One of its own is refused."""
-    highest = with_values(config.as_dict(), {name: span.high for name, span in ranges.items()})
-    idle = {name: reader for name, reader in unread(highest).items() if name in ranges}
+    never_read = _never_read(config.as_dict(), ranges)
+    idle = {name: reader for name, reader in never_read.items() if name in ranges}
     for name, reader in idle.items():
         if name not in request.shared_ranges and any(name in r for r in request.ranges.values()):
             raise InputError(not_read(name, reader, "its tuning"))
@@ -342,12 +356,9 @@ def _new_variant(
             raise InputError(f"{flag(setting)} of {name!r} is both set and tuned. Leave one out.")
     settings = {key: value for key, value in config.as_dict().items() if key != "out"}
     ranges = {key: _fitted(span, key, settings) for key, span in ranges.items()}
-    if ranges:
-        lows = {key: span.low for key, span in ranges.items()}
-        highs = {key: span.high for key, span in ranges.items()}
-        for ends in (lows, highs):
-            with _in_variant(label):
-                Config.restored(with_values(settings, ends), given=())  # It refuses bad values.
+    for at_an_end in at_both_ends(settings, ranges):
+        with _in_variant(label):
+            Config.restored(at_an_end, given=())  # It refuses bad values.
     code = _code_digest(settings)
     variant = Variant(name, folder_name(label), changes, settings, code, ranges=ranges, task=task)
     return replace(variant, given=list(config.given))

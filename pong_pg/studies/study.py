@@ -290,6 +290,15 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def at_both_ends(settings: Settings, ranges: Mapping[str, Range]) -> list[Settings]:
+    """The settings with all that is tuned at its lowest, and with all of it at its highest."""
+    if not ranges:
+        return [settings]
+    lows = {name: span.low for name, span in ranges.items()}
+    highs = {name: span.high for name, span in ranges.items()}
+    return [with_values(settings, lows), with_values(settings, highs)]
+
+
 def split_option(name: str) -> tuple[str, str]:
     """An option's owner and its bare name: credit.decay gives ("credit", "decay").
 

@@ -51,7 +51,7 @@ class Config(_AllSettings):  # type: ignore[misc]
         if FIELDS.keys() - {"out"} <= asked.keys() or SAVED not in asked:
             asked = opened(asked)  # every setting of a run, as dataclasses.replace passes them
         self._hold(*settle(asked))
-        lacking = given_in_vain(asked, self.as_dict())
+        lacking = given_in_vain(asked, unread(self.as_dict()))
         if lacking:
             raise InputError(not_read(*next(iter(lacking.items())), "this run"))
         refuse_conflicts(self)
@@ -97,13 +97,13 @@ def settle(asked: Settings) -> tuple[Settings, Settings]:
     return settings, given
 
 
-def given_in_vain(asked: Settings, settings: Settings) -> dict[str, Reader]:
-    """The `asked` settings that their run would not read, each with a reader that it lacks."""
+def given_in_vain(asked: Settings, lacking: dict[str, Reader]) -> dict[str, Reader]:
+    """Of the settings that are `lacking` a reader, those that a person `asked` for."""
     # Nobody is blamed for what `migrate` only takes to have been given.
     inferred = asked.get(SAVED, {}).get("inferred", {})
     return {
         name: reader
-        for name, reader in unread(settings).items()
+        for name, reader in lacking.items()
         if name in asked and asked[name] not in (FIELDS[name].metadata["off"], inferred.get(name))
     }
 

@@ -9,7 +9,13 @@ from typing import Any
 
 from pong_pg import recipes
 from pong_pg.algorithms.base import Algorithm
-from pong_pg.algorithms.choose import built_in_parent, declared_algorithm, own_methods, own_words
+from pong_pg.algorithms.choose import (
+    ALGORITHMS,
+    built_in_parent,
+    declared_algorithm,
+    own_methods,
+    own_words,
+)
 from pong_pg.algorithms.surrogate import has_course_signature, surrogate_class
 from pong_pg.games.choose import game_class
 from pong_pg.games.rules import parse_atari_id
@@ -155,11 +161,12 @@ def unread(settings: Settings) -> dict[str, Reader]:
     """The settings that no part of this run reads, each with a reader that the run lacks."""
     algorithm = declared_algorithm(settings["algo"])
     run = _parts_of(settings, algorithm)
+    ours = ALGORITHMS.get(run.algorithm, Algorithm)  # its options have readers of their own
     # An algorithm gets the settings that its Options name, and it can look at these two groups.
     read_by_name = fields_of(Optimisation, CreditOptions).keys() & set(run.own_words)
     read_by_name -= {"optimiser", "credit"}  # to an algorithm, these words mean two of its parts
     read_by_name -= {"value_weight"}  # its reader also knows when there is no value to weigh
-    read_by_name |= fields_of(algorithm.Options).keys()
+    read_by_name |= fields_of(algorithm.Options).keys() - fields_of(ours.Options).keys()
     lacking = {}
     for name, declared in FIELDS.items():
         missing = [reader for reader in declared.metadata["only_for"] if not reader.is_in(run)]

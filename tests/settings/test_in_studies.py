@@ -65,6 +65,18 @@ def test_only_the_variants_that_read_a_setting_are_tuned_in_it():
     assert plan(earlier=study, **asked) == study
 
 
+@pytest.mark.parametrize(
+    ("name", "asked"),
+    [
+        ("clip", dict(tune="epochs=1..4", minibatch_size=0, preset="quick")),
+        ("clip", dict(tune="minibatch_size=64..9000", epochs=1, env="CartPole-v1")),
+        ("entropy_decay", dict(tune="entropy=0..1", entropy_schedule="exponential", algo="eppo")),
+    ],
+)
+def test_a_setting_reaches_a_variant_if_some_of_its_trials_would_read_it(name, asked):
+    assert values(plan(**asked, **{name: 0.75}), name) == [0.75]
+
+
 def test_a_variant_does_not_turn_off_a_setting_of_the_study():
     study = plan(vary="discount=0.95,0.97", final_discount=0.999)
     assert values(study, "final_discount") == [0.999, 0.999]

@@ -44,6 +44,7 @@ STARTS = [{"algo": algo} for algo in ALGORITHMS if algo != "eppo"] + [
     {"algo": "trpo", "critic": "shared"},
     {"algo": "reinforce", "credit": "rloo", "rewards": "raw"},
     {"surrogate": "clip-sum"},
+    {"epochs": "1", "minibatch_size": "0"},
     {f"{name}_schedule": "exponential" for name in ("lr", "clip", "entropy")}
     | {"critic": "shared"},
 ]
@@ -100,7 +101,8 @@ def test_every_setting_changes_the_weights_or_is_refused(start):
         is_off = value == FIELDS[name].metadata["off"]
         if changed.equal(usual) and not is_off:
             ignored.append(name)
-    assert not ignored
+    # At ratio 1, another objective is called, and has the same gradient. Both are true to the name.
+    assert ignored == (["objective", "surrogate"] if start.get("epochs") == "1" else [])
 
     # And nothing is refused that would have made a difference.
     of_learning = FIELDS.keys() - GAME_FIELDS.keys() - {"cut_at_points", "negate", "stop_at_points"}
@@ -123,6 +125,28 @@ def test_a_refusal_names_what_would_read_the_setting():
 )
 def test_frames_are_pooled_only_in_other_games_with_a_fixed_skip(env, is_read):
     assert ("max_pool" in accepted({"env": env}, {"max_pool": True})) == is_read
+
+
+@pytest.mark.parametrize(
+    ("start", "acts"),
+    [
+        ({}, False),
+        ({"minibatch_size": 32}, False),
+        ({"minibatch_size": 31}, True),
+        ({"epochs": 2}, True),
+        ({"algo": "eppo", "minibatch_size": 4}, False),  # it has one sample for each env
+        ({"algo": "eppo", "minibatch_size": 3}, True),
+    ],
+    ids=str,
+)
+def test_a_limit_on_the_ratio_needs_a_second_step(start, acts):
+    start = SMALL | {"epochs": 1, "minibatch_size": 0} | start
+    for surrogate, limits in {
+        "dual-clip": {"clip": 0.1, "clip_schedule": "linear", "surrogate_options": "c=2"},
+        "kl-penalty": {"kl_weight": 2, "kl_target": 0.1, "stop_kl": 0.1},
+    }.items():
+        for name, value in limits.items():
+            assert (name in accepted(start | {"surrogate": surrogate}, {name: value})) == acts
 
 
 def test_a_value_that_says_a_part_is_absent_is_accepted():
@@ -160,6 +184,7 @@ def test_a_function_in_the_courses_signature_reads_only_what_it_takes(more, read
     write("mine.py", f"def f(policy, old_probs, states, actions, rewards, {more}): ...")
     tried = {"clip": 0.3, "entropy": 0.5, "discount": 0.9, "credit": "future", "reduction": "sum"}
     tried |= {"regulariser": "entropy", "rewards": "sign", "normaliser": "per-step"}
+    tried |= {"sample_share": 0.5}
     assert accepted({"surrogate": "mine.py:f"}, tried).keys() == {"surrogate", *reads}
 
 
