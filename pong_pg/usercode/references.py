@@ -88,11 +88,9 @@ def absolute_reference(reference: str) -> str:
 
 
 def without_folder(choice: str) -> str:
-    """A reference as it is shown and shared, or one of our own names as it is."""
-    if not is_reference(choice):
-        return choice
-    parts = parse_reference(choice)
-    return parts.in_file(PureWindowsPath(parts.file).name)
+    """A text that begins with FILE:NAME, as it is shown and shared. Any other stays as it is."""
+    path, *rest = re.split(r"(?i)(\.(?:py|ipynb):)", choice, maxsplit=1)
+    return PureWindowsPath(path).name + "".join(rest) if rest else choice
 
 
 def read_code(path: Path) -> bytes:

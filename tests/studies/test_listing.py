@@ -50,6 +50,14 @@ def test_each_run_has_its_name_date_score_and_the_flags_that_made_it(listing):
     ]
 
 
+def test_a_run_with_code_of_its_own_is_listed_by_that_codes_name():
+    write("mine.py", "def bold(ratio, advantage): ...")
+    make_run("ours", 1, {})
+    make_run("own", 2, {}, surrogate="mine.py:bold")
+    listing = list_runs([Path("runs")], [read_run(run) for run in find_runs([Path("runs")])], {})
+    assert "--surrogate mine.py:bold (code " in as_lines(listing_table(listing))[-1]
+
+
 def test_variants_that_differ_in_many_ways_are_named_after_their_folders(listing):
     make_run("slow", 5, {}, lr=1e-5)
     make_run("bold", 6, {}, clip=0.9)
