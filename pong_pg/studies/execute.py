@@ -32,6 +32,7 @@ from pong_pg.support.files import files_under, write_tree
 from pong_pg.support.workers import WorkerError, WorkerPool
 from pong_pg.training.code import kept_env, uses_own_code
 from pong_pg.training.config import Config
+from pong_pg.training.memory import refuse_large_steps
 from pong_pg.training.run import resume, start
 from pong_pg.training.trainer import open_trainer
 
@@ -206,13 +207,15 @@ def registrations(env: str) -> list[str]:
     return [repr(spec) for spec in gymnasium.registry.values() if env in (spec.id, spec.name)]
 
 
-def try_out(settings: Settings, owner: Path) -> None:
+def try_out(settings: Settings, owner: Path, limit_memory: bool) -> None:
     """Do what a run does before its first update, so that a mistake shows now and not in each."""
     config = Config.restored(settings, given=())
     if config.tensorboard:
         require_extra("tensorboard", "tensorboard", "--tensorboard")
     with kept_env(settings, owner), open_trainer(config) as trainer:
         trainer.policy.trunk.try_out()
+        if limit_memory:
+            refuse_large_steps(config, trainer)
 
 
 def train_run(path: Path) -> Failure | None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pong_pg.games.rules import parse_atari_id
+from pong_pg.networks.policy import network_class
+from pong_pg.settings.values import Settings
 from pong_pg.studies.analysis import Analysis
 from pong_pg.studies.comparisons import known
 from pong_pg.studies.execute import (
@@ -37,9 +39,9 @@ from pong_pg.studies.study import (
     SEEDS_IN_A_TRIAL,
     PlannedRun,
     Study,
+    at_both_ends,
     label_of,
     load_study,
-    with_values,
 )
 from pong_pg.studies.tables import as_lines, data_frame
 from pong_pg.studies.tuning import Search, next_round
@@ -55,6 +57,7 @@ from pong_pg.support.files import locked, visible_files
 from pong_pg.support.workers import WorkerPool, available_cores
 from pong_pg.training.code import keep_code, uses_own_code
 from pong_pg.training.folder import new_folder
+from pong_pg.usercode.references import is_reference
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -197,7 +200,7 @@ def run_study(request: Request, watch: Watch | None = None) -> StudyResult:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         to_run = {label_of(run.variant, run.task) for run in still_to_do(study.runs(out))}
         study = _with_code_copied(study, to_run, source=out, target=scratch)
-        _try_variants(study, to_run, scratch, pool, on_cpu=bool(request.cluster))
+        _try_variants(study, earlier, to_run, scratch, pool, bool(request.cluster))
 
         executor: Executor = LocalExecutor(pool)
         if request.cluster:
@@ -283,27 +286,41 @@ def _with_code_copied(study: Study, labels: set[str], source: Path, target: Path
 
 
 def _try_variants(
-    study: Study, labels: set[str], code_folder: Path, pool: WorkerPool, on_cpu: bool
+    study: Study,
+    earlier: Study | None,
+    labels: set[str],
+    code_folder: Path,
+    pool: WorkerPool,
+    for_cluster: bool,
 ) -> None:
     """Build the variants with these labels in a worker, and refuse the study if one fails."""
     variants = [variant for variant in study.variants if variant.label in labels]
     for env in {variant.settings["env"] for variant in variants}:
         _require_known_to_workers(env, pool)
-    jobs = {}
+    jobs = []
     for variant in variants:
-        highest = {name: span.high for name, span in variant.ranges.items()}
-        settings = with_values(variant.settings, highest)
-        if on_cpu:
-            settings["device"] = "cpu"  # the cluster may have a GPU that this machine lacks
-        apart = uses_own_code(settings)
-        jobs[variant.label] = pool.submit(try_out, settings, code_folder, apart=apart)
-    for label, job in jobs.items():
+        # As with a run, what has begun is not refused afterwards.
+        limit_memory = earlier is None or variant.name not in earlier.variant_names
+        settings, apart = variant.settings, uses_own_code(variant.settings)
+        if for_cluster and _may_use_gpu(settings):
+            # The cluster may have a GPU that this machine lacks, and that has no such limit.
+            settings, limit_memory = settings | {"device": "cpu"}, False
+        for at_an_end in at_both_ends(settings, variant.ranges):
+            job = pool.submit(try_out, at_an_end, code_folder, limit_memory, apart=apart)
+            jobs.append((variant.label, job))
+    for label, job in jobs:
         try:
             job.result()
         except MachineError:
             continue  # its runs will show whether the trouble lasts
         except (InputError, RunError) as error:
             raise InputError(f"in variant {label!r}: {error}") from None
+
+
+def _may_use_gpu(settings: Settings) -> bool:
+    if settings["device"] != "auto":
+        return bool(settings["device"] != "cpu")
+    return is_reference(settings["network"]) or network_class(settings["network"]).prefers_gpu
 
 
 def _require_known_to_workers(env: str, pool: WorkerPool) -> None:

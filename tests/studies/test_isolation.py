@@ -67,6 +67,15 @@ def test_a_network_that_a_run_would_refuse_stops_the_study_before_any_work(cli):
     assert not Path("out").exists()
 
 
+@pytest.mark.usefixtures("no_workers")
+@pytest.mark.parametrize("asked", ["--vary=minibatch_size=64,0", "--tune=minibatch_size=0..64"])
+def test_a_step_that_is_over_the_memory_limit_stops_the_study_before_any_work(cli, asked):
+    large = "--network cnn --no-compiled --device cpu --num-envs 2 --rollout-steps 40000"
+    status, _, err = cli("compare", asked, *large.split(), "--out=out")
+    assert (status, "step on 80,000 samples is over the memory limit" in err) == (2, True)
+    assert not Path("out").exists()
+
+
 @pytest.mark.usefixtures("no_workers", "only_tables")
 def test_a_moved_study_adds_seeds_with_its_own_copy_of_the_code(cli, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))
