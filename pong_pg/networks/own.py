@@ -65,6 +65,10 @@ class DoesNotRun(InputError):
     """The module cannot be made for these observations, or fails on them."""
 
 
+class NotFlat(DoesNotRun):
+    """The module runs, but gives more than a row of numbers for each observation."""
+
+
 class Misfit(InputError):
     """The module was written for `spaces`, which are not the game's."""
 
@@ -141,6 +145,11 @@ class UserNetwork(ScreenNetwork):
 
     def make_value_head(self, is_shared: bool) -> nn.Module:
         if self.has_heads and self.features > self.spaces.actions:
+            if not self._for_value:
+                raise InputError(
+                    f"{self.name}'s value has no gradient, so it cannot learn. Look for a detach, "
+                    "or return no value, and a critic is added."
+                )
             return Columns(self.spaces.actions, self.features)
         if self.has_heads and is_shared:
             raise InputError(
@@ -150,7 +159,8 @@ class UserNetwork(ScreenNetwork):
         return super().make_value_head(is_shared)
 
     def value_parameters(self) -> list[nn.Parameter]:
-        return [self.get_parameter(name) for name in self._value_only] if self.has_heads else []
+        names = self._value_only if self.has_heads else ()
+        return [parameter for name, parameter in self.named_parameters() if name in names]
 
     def hidden_matrices(self) -> list[Tensor]:
         heads = (1, self.reading.width) if self.has_heads else ()
@@ -233,6 +243,8 @@ class UserNetwork(ScreenNetwork):
             return self._try(observations, past_actions)
 
         gives, counts = self.details.gives, (self.spaces.actions, stated_actions(self._arguments))
+        if not gives and not list(self.module.parameters()):  # so it cannot be a whole policy
+            gives = "features" if [type(output) for output in run()] == [Tensor] else gives
         if self.spaces.continuous:
             width = rows_of(run()[0]).shape[1]
             if not gives and width == self.spaces.actions:
@@ -271,8 +283,13 @@ class UserNetwork(ScreenNetwork):
             self._add_critic()
         has_value = self.reading.value is not None or self.added_value is not None
         self.features = self.spaces.actions + has_value
-        trained = [name for name, p in self.named_parameters() if p.requires_grad]
-        self._value_only = [name for name in trained if name not in for_actions]
+        self._for_value: set[str] = set()
+        if self.reading.value is not None:
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                self._for_value = self._reached_by(self._try(*self._samples())[self.reading.value])
+        elif self.added_value is not None:
+            self._for_value = {"added_value.weight", "added_value.bias"}
+        self._value_only = self._for_value - for_actions
 
     def _add_critic(self) -> None:
         """It reads the input of the module's last layer. A hook would keep the twin away."""
@@ -301,6 +318,8 @@ class UserNetwork(ScreenNetwork):
         with self._trying(f"with a batch of {count}"):
             found = self._outputs(observations, past_actions)
         for rows in map(rows_of, found):
+            if rows.ndim > 2 and len(rows) == count:
+                raise NotFlat(f"{self.name} gives {tuple(rows.shape[1:])} for each observation.")
             if rows.ndim != 2 or len(rows) != count:
                 raise DoesNotRun(f"{self.name} gave {tuple(rows.shape)} for a batch of {count}.")
         return found
@@ -326,7 +345,11 @@ class UserNetwork(ScreenNetwork):
             )
         if isinstance(error, Unreadable):
             return InputError(text)
-        if fits := self._screens_that_fit():
+        fits = self._screens_that_fit()
+        # Whatever only passes its input on is flat on flat screens, but was not written for them.
+        if isinstance(error, NotFlat) and len(fits or ()) < 3:
+            return InputError(f"{text} End it with nn.Flatten(), so that it gives one row.")
+        if fits:
             is_another_stack = 1 < fits[0] <= 4 and fits[1:] == self.spaces.observation_shape[1:]
             flags = f"--frame-stack {fits[0]}" if is_another_stack else USUAL_SCREENS[fits]
             return _misfit(

@@ -38,7 +38,7 @@ from pong_pg.support.workers import available_cores
 from pong_pg.training.config import Config
 from pong_pg.training.expected import STICKY_ENOUGH, TrainingPoints, TrialPoints
 from pong_pg.training.init import carry_over
-from pong_pg.training.resolving import MAX_ROLLOUT_BYTES
+from pong_pg.training.resolving import MAX_ROLLOUT_BYTES, unread
 from pong_pg.usercode.loading import read_options
 from pong_pg.usercode.references import is_reference
 
@@ -326,6 +326,12 @@ def _make_policy(config: Config, envs: Envs) -> Policy:
 def _make_algorithm(config: Config, policy: Policy, meter: Meter | None) -> Algorithm:
     settings = config.as_dict()
     kind = load_algorithm(config.algo)
+    has_no_weights = policy.critic == "shared" and not policy.critic_parameters()
+    if has_no_weights and "critic_lr" not in unread(settings):
+        raise InputError(
+            f"{kind.name} fits the critic without moving the policy, but this network's value has "
+            "no weights of its own. Use --critic separate, or give the value a layer of its own."
+        )
     surrogate = make_surrogate(config, policy)
     credit = take(Credit, settings)
     if meter is not None:

@@ -163,6 +163,11 @@ GRU = "nn.GRUCell(16, 16)"
         (dict(body="self.z(x)", width=14, told="n_actions=14"), "14 actions, but"),
         (dict(shape=(4, 84, 84)), "Use --screens pong --frame-stack 2"),
         (dict(shape=(3, 80, 80)), "Use --frame-stack 2"),
+        (dict(body="x"), r"gives \(2, 80, 80\) for each observation. End it with nn.Flatten"),
+        (dict(body="self.conv(x)"), "End it with nn.Flatten"),
+        (dict(body="self.conv(x)", shape=(3, 80, 80)), "Its forward must take"),
+        (dict(body="self.z(x), self.v(x).detach()"), "value has no gradient"),
+        (dict(body="self.z(x), torch.zeros(len(x))", critic="separate"), "value has no gradient"),
         (dict(size=256), "--screens FILE.py:FUNCTION"),
         (dict(told="shape, width"), "Write its arguments out"),
         (dict(told="a", details="(open('ran', 'w'))"), "unknown name"),
@@ -188,6 +193,35 @@ def test_what_cannot_work_or_is_ambiguous_is_refused(parts, said):
     with pytest.raises(pong_pg.InputError, match=said):
         policy_of(**parts)
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(("layer", "env"), [("Identity", "CartPole-v1"), ("Flatten", "Pong")])
+def test_a_module_without_weights_is_a_trunk(layer, env):
+    write("net.py", f"from torch import nn\nclass Net(nn.{layer}): pass")
+    result = pong_pg.train(TINY | {"network": "net.py:Net", "env": env, "compiled": False})
+    before, after = (
+        open_policy(result.out / name, "net.py:Net").policy.action_head.weight
+        for name in ("policy-untrained.pt", "policy.pt")
+    )
+    assert not before.equal(after)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("algo", "critic"), [("vpg", "shared"), ("trpo", "separate"), ("trpo", "shared")]
+)
+def test_a_value_without_weights_of_its_own_is_learned_or_refused(algo, critic, compiled):
+    write_network("self.z(x), self.z(x).mean(1)")
+    settings = SETTINGS | {"algo": algo, "critic": critic, "compiled": compiled, "steps": 64}
+    if (algo, critic) == ("trpo", "shared"):
+        with pytest.raises(pong_pg.InputError, match="Use --critic separate"):
+            pong_pg.train(settings)
+        return
+    with open_trainer(pong_pg.Config(**settings)) as trainer:
+        trunk = trainer.policy.critic_trunk or trainer.policy.trunk
+        before = trunk.module.head.bias.clone()
+        assert trainer.step()["value_loss"] > 0
+        assert not trunk.module.head.bias.equal(before)
 
 
 def test_a_word_settles_what_is_ambiguous():
