@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import time
-from functools import cache
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 
@@ -75,7 +75,7 @@ def peaks(*parts: tuple[float, float, float]):
 
     def draw(rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
         which = rng.choice(len(shares), size, p=shares)
-        return rng.normal(centres[which], deviations[which]) / scale
+        return (centres[which] + deviations[which] * rng.standard_normal(size)) / scale
 
     return draw
 
@@ -94,112 +94,142 @@ RATIOS = (1, 2, 4, 8)  # of the noisy variant's spread to the steady one's
 # Each design is the seeds of the noisy variant and of the steady one, and the number of tasks.
 DESIGNS = {
     "4 against 4": (4, 4, 1),
+    "4 against 12": (4, 12, 1),
     "5 against 5": (5, 5, 1),
     "5 against 20": (5, 20, 1),
     "20 against 5": (20, 5, 1),
     "7 against 7": (7, 7, 1),
     "10 against 10": (10, 10, 1),
+    "10 against 20": (10, 20, 1),
+    "14 against 14": (14, 14, 1),
     "20 against 20": (20, 20, 1),
     "auto": ("auto", "auto", 1),
+    "5 seeds on 2 tasks": (5, 5, 2),
     "3 seeds on 4 tasks": (3, 3, 4),
     "5 seeds on 4 tasks": (5, 5, 4),
     "auto on 4 tasks": ("auto", "auto", 4),
 }
 
 
-def draw_sample(rng, shape, spread: float, seeds: int | str, tasks: int, studies: int) -> list:
+@lru_cache(maxsize=4)  # The same scores serve for every ratio of spreads.
+def draw_sample(shape, seeds: int | str, tasks: int, studies: int, variant: int = 0) -> list:
     """On several tasks, the last one's scores vary four times as much as the first one's."""
+    rng = np.random.default_rng(variant)
     size = (studies, BATCH * LOOKS if seeds == "auto" else seeds)
-    return [spread * scale * shape(rng, size) for scale in np.linspace(1, 4, tasks)]
+    return [scale * shape(rng, size) for scale in np.linspace(1, 4, tasks)]
 
 
-def called(ours: list, theirs: list, standard: Standard, seeds=None, their_seeds=None):
-    """Which studies call a difference, from this many of each side's first seeds."""
-    ours = [scores[:, :seeds] for scores in ours]
-    theirs = [scores[:, :their_seeds] for scores in theirs]
+def called(ours: list, theirs: list, standard: Standard) -> np.ndarray:
+    """Each study's verdict: 1 for better, -1 for worse, and 0 for none."""
     interval, p = statistics.difference(ours, theirs, standard)
     assert np.all((p < ALPHA) == misses(interval, 0)), "a verdict contradicts its interval"
-    return np.broadcast_to(p < ALPHA, len(ours[0]))
+    return np.sign(interval.centre) * (p < ALPHA)
 
 
 def called_in_batches(samples: list, baseline: list, standard: Standard) -> np.ndarray:
     """The last verdicts (variants, studies) of --seeds auto, which adds seeds as Analysis does."""
     seeds = np.full((len(samples), len(baseline[0])), BATCH)
-    calls = np.zeros(seeds.shape, bool)
-    while True:
-        of_baseline = seeds.max(0)
+    calls = np.zeros(seeds.shape)
+    for look in range(BATCH, BATCH * LOOKS + 1, BATCH):
+        seeds[calls == 0] = look
+        goes_on = seeds.max(0) == look  # and then the baseline has this many seeds too
         for number, sample in enumerate(samples):
-            for n, m in set(zip(seeds[number].tolist(), of_baseline.tolist(), strict=True)):
-                these = (seeds[number] == n) & (of_baseline == m)
-                sides = ([scores[these] for scores in side] for side in (sample, baseline))
-                calls[number, these] = called(*sides, standard, n, m)
-        goes_on = ~calls & (seeds < BATCH * LOOKS)
-        if not goes_on.any():
-            return calls
-        seeds += BATCH * goes_on
+            for n in np.unique(seeds[number, goes_on]):
+                these = goes_on & (seeds[number] == n)
+                ours = [scores[these, :n] for scores in sample]
+                theirs = [scores[these, :look] for scores in baseline]
+                calls[number, these] = called(ours, theirs, standard)
+    return calls
 
 
 def misses(interval: statistics.Interval, truth: float) -> np.ndarray:
     return np.greater(interval.low, truth) | np.less(interval.high, truth)
 
 
-@cache
+def verdicts_of(shape, ratio, design, variants=2, gap=0.0, studies=20_000) -> np.ndarray:
+    """The verdicts (variants, studies) on noisy variants whose means are `gap` above a steady one."""
+    seeds, baseline_seeds, tasks = design
+    standard = Standard(variants - 1, in_batches=seeds == "auto")
+    baseline = draw_sample(shape, baseline_seeds, tasks, studies)
+    samples = [
+        [ratio * scores + gap for scores in draw_sample(shape, seeds, tasks, studies, variant)]
+        for variant in range(1, variants)
+    ]
+    if standard.in_batches:
+        return called_in_batches(samples, baseline, standard)
+    return np.array([called(sample, baseline, standard) for sample in samples])
+
+
 def false_verdicts(shape, ratio, design, variants=2, gap=0.0, studies=20_000) -> float:
-    """The share of studies that call any difference between noisy variants and a steady baseline.
+    """The share of studies that call any difference.
 
     It is also the share in which a difference's interval misses. With a true `gap`, it is power.
     """
-    rng = np.random.default_rng(0)
-    seeds, baseline_seeds, tasks = design
-    standard = Standard(variants - 1, in_batches=seeds == "auto")
-    baseline = draw_sample(rng, shape, 1, baseline_seeds, tasks, studies)
-    samples = [
-        [scores + gap for scores in draw_sample(rng, shape, ratio, seeds, tasks, studies)]
-        for _ in range(variants - 1)
+    return verdicts_of(shape, ratio, design, variants, gap, studies).any(0).mean()
+
+
+def false_provisional_verdicts(ratio, design, variants=2) -> float:
+    """The share of studies with a verdict that is true neither of the mean nor of most runs.
+
+    With lopsided peaks, the noisy variant can be worse on average and still win most pairs of runs.
+    So "worse" is most often false where the means are equal, and "better" where it wins just half.
+    """
+    noisy, steady = (np.hstack(draw_sample(LOPSIDED, 100_000, design[2], 1, v)) for v in (0, 1))
+    wins_half = -np.median(ratio * noisy - steady)
+    shares = [
+        (verdicts_of(LOPSIDED, ratio, design, variants, gap) == side).any(0).mean()
+        for side, gap in ((-1, 0.0), (1, wins_half))
     ]
-    if standard.in_batches:
-        calls = called_in_batches(samples, baseline, standard)
-    else:
-        calls = np.array([called(sample, baseline, standard) for sample in samples])
-    return calls.any(0).mean()
+    return sum(shares)
 
 
 def coverage_of_mean(shape, seeds: int, tasks: int, studies=20_000) -> float:
-    sample = draw_sample(np.random.default_rng(0), shape, 1, seeds, tasks, studies)
+    sample = draw_sample(shape, seeds, tasks, studies)
     return 1 - misses(statistics.mean_interval(sample), 0).mean()
 
 
 def coverage_of_iqm(shape, seeds: int, tasks: int, studies=1500) -> float:
     """The tasks' means lie one deviation apart. The true IQM is that of a million runs on each."""
-    rng = np.random.default_rng(0)
 
-    def draw(seeds: int, studies: int) -> list:
-        sample = draw_sample(rng, shape, 1, seeds, tasks, studies)
+    def draw(seeds: int, studies: int, part: int) -> list:
+        sample = draw_sample(shape, seeds, tasks, studies, part)
         return [scores + task for task, scores in enumerate(sample)]
 
-    truth = statistics.iqm(*draw(1_000_000, 1))
-    parts = [statistics.iqm_interval(draw(seeds, 100)) for _ in range(studies // 100)]
+    truth = statistics.iqm(*draw(1_000_000, 1, 0))
+    parts = [statistics.iqm_interval(draw(seeds, 100, part)) for part in range(studies // 100)]
+    if np.isnan(parts[0].low).all():
+        return np.nan
     return 1 - np.mean([misses(interval, truth) for interval in parts])
 
 
-def simulation() -> None:
+def false_verdicts_table() -> None:
     print("False verdicts, at the worst of the ratios of spreads, by the peaks of the scores:")
-    header("Seeds, unsteady against steady", *SHAPES)
-    cases = [(name, design, 2) for name, design in DESIGNS.items()]
-    cases += [(f"{name}, 4 variants", DESIGNS[name], 4) for name in ("5 against 5", "auto")]
-    for name, design, variants in cases:
-        worst = [
-            max(false_verdicts(shape, ratio, design, variants) for ratio in RATIOS)
-            for shape in SHAPES.values()
-        ]
-        row([name, *(f"{share:.1%}" for share in worst)])
+    header("Seeds, unsteady against steady", "Verdict", *SHAPES, "Lopsided, of most runs too")
+    of_four = ("5 against 5", "7 against 7", "14 against 14", "auto", "3 seeds on 4 tasks")
+    alike = []
+    for name, variants in [*product(DESIGNS, [2]), *product(of_four, [4])]:
+        *seeds, tasks = design = DESIGNS[name]
+        label = name if variants == 2 else f"{name}, {variants} variants"
+        standard, fewer = Standard(variants - 1), [min(seeds)] * tasks
+        if "auto" not in seeds and not standard.can_be_met(fewer):
+            assert not verdicts_of(LOPSIDED, max(RATIOS), design, variants).any()
+            row([label, "none", *[""] * (len(SHAPES) + 1)])
+            continue
+        shares = np.array(
+            [[false_verdicts(s, r, design, variants) for r in RATIOS] for s in SHAPES.values()]
+        )
+        alike.append(shares[:, 0])
+        cells = [f"{share:.1%}" for share in shares.max(1)]
+        if "auto" in seeds or standard.is_firm(fewer):
+            row([label, "firm", *cells, ""])
+        else:
+            of_both = max(false_provisional_verdicts(r, design, variants) for r in RATIOS)
+            row([label, "provisional", *cells, f"{of_both:.1%}"])
+    row(["The worst with equal spreads", "", *(f"{x:.1%}" for x in np.max(alike, 0)), ""])
 
-    alike = [
-        max(false_verdicts(shape, RATIOS[0], design, variants) for _, design, variants in cases)
-        for shape in SHAPES.values()
-    ]
-    row(["The worst of these with equal spreads", *(f"{share:.1%}" for share in alike)])
 
+def simulation() -> None:
+    false_verdicts_table()
     print("How often an interval holds the truth:")
     header("Interval", *SHAPES)
     means = [(5, 1), (7, 1), (10, 1), (20, 1), (5, 2), (3, 4), (5, 4)]
@@ -209,9 +239,9 @@ def simulation() -> None:
         ("IQM", coverage_of_iqm, iqms),
     ):
         for seeds, tasks in sizes:
-            shares = (f"{coverage(shape, seeds, tasks):.1%}" for shape in SHAPES.values())
+            shares = [f"{coverage(shape, seeds, tasks):.1%}" for shape in SHAPES.values()]
             where = f" on {tasks} tasks" if tasks > 1 else ""
-            row([f"{what} of {seeds} seeds{where}", *shares])
+            row([f"{what} of {seeds} seeds{where}", *(x.replace("nan%", "none") for x in shares)])
 
     print("How often a true difference is called, with one peak and equal spreads:")
     for name, gap in product(("5 against 5", "10 against 10", "auto"), (1, 2, 3)):

@@ -153,7 +153,7 @@ def _parser() -> Parser:
         "--seeds",
         metavar="N|auto",
         help="how many times to train each variant; auto adds five at a time, up to 25, until "
-        "there is a verdict [5]",
+        "there is a verdict [the fewest that can give one: 5 for two variants]",
     )
     add(
         "--out",

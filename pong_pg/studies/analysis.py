@@ -310,11 +310,11 @@ class Analysis:
             "which the intervals of differences share. A mean has Student's 95% interval."
         )
         yield (
-            "To allow for scores with two peaks, the standard deviation of n runs was multiplied "
-            "by n / (n - 1), the pooled standard error was used where it was the larger, and no p "
-            "was taken as less than the least that a permutation test could give. From ten runs "
-            "on each side, a difference was also called if all of one side's beat all of the "
-            "other's on each task."
+            "Standard errors were of the type HC3, or pooled where that was larger. Each interval "
+            "was lengthened on the side to which the scores were skewed, by the first term of the "
+            "Cornish-Fisher expansion. No p was taken as less than the least that a permutation "
+            "test could give. A difference was also called if all of one side's runs beat all of "
+            "the other's on each task, and a sign test found that significant."
         )
         if self.in_batches:
             yield (
@@ -344,7 +344,7 @@ class Analysis:
     @cached_property
     def notes(self) -> list[str]:
         """Everything that should make a reader careful with the verdicts."""
-        notes: list[str] = []
+        notes = list(self._notes_on_seeds())
         for task in self.tasks:
             for group in task.groups:
                 notes += _notes_on_runs("Seed", group.runs, math.isfinite(task.worst_score))
@@ -370,6 +370,16 @@ class Analysis:
             for flaw in flaws_of(group.runs[0].settings):
                 notes.append(f"{group.name} is flawed on purpose: {flaw}.")
         return list(dict.fromkeys(notes))
+
+    def _notes_on_seeds(self) -> Iterator[str]:
+        on_tasks = [on_task for one in self.comparisons for on_task in one.by_task]
+        needed = [one.seeds_to_be_firm for one in (*self.comparisons, *on_tasks) if one.provisional]
+        if needed:
+            yield (
+                "These verdicts are provisional. So few runs can miss a rarer kind of run, such as "
+                "a collapse, and a variant that wins most runs may then still lose on average. "
+                f"Firm verdicts take {max(needed)} seeds."
+            )
 
 
 def _notes_on_runs(kind: str, runs: Sequence[RunResult], has_worst_score: bool) -> Iterator[str]:

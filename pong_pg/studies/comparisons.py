@@ -25,6 +25,9 @@ class Comparison:
     """The variant's value and the baseline's, for each setting that both read and that differs."""
     verdict: str = "undecided"
     """One of better, worse and undecided."""
+    provisional: bool = False
+    """Whether it was tested on so few runs that a rare kind, such as a collapse, may be unseen."""
+    seeds_to_be_firm: int = 0
     p: float | None = None
     score: float | None = None
     baseline_score: float | None = None
@@ -43,7 +46,7 @@ class Comparison:
 
     def as_dict(self) -> dict[str, Any]:
         """The record that --json prints."""
-        left_out = ("summary", "sentence", "task", "by_task")
+        left_out = ("seeds_to_be_firm", "summary", "sentence", "task", "by_task")
         record = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}
         if self.task is not None:
             record["task"] = self.task
@@ -121,6 +124,8 @@ def compare(sheet: ScoreSheet, name: str, baseline: str, standard: Standard) -> 
     one = replace(
         one,
         p=known(p),
+        seeds_to_be_firm=standard.seeds_to_be_firm(len(ours)),
+        provisional=math.isfinite(p) and not all(standard.is_firm(seeds_in(s)) for s in tested),
         score=known(sheet.mean(name).centre),
         baseline_score=known(sheet.mean(baseline).centre),
         probability_of_improvement=statistics.probability_of_improvement(ours, theirs),

@@ -21,7 +21,7 @@ from pong_pg.settings.readers import Reader
 from pong_pg.settings.values import Settings, fields_of, flag, not_read
 from pong_pg.studies.request import AUTO, MAX_RUNS, Request, check_size
 from pong_pg.studies.results import game_played
-from pong_pg.studies.statistics import BATCH, LOOKS
+from pong_pg.studies.statistics import BATCH, LOOKS, Standard
 from pong_pg.studies.study import (
     SEEDS_IN_A_TRIAL,
     Range,
@@ -49,7 +49,7 @@ from pong_pg.usercode.references import (
     source_of,
 )
 
-DEFAULT_SEEDS, DEFAULT_TRIALS = 5, 12
+DEFAULT_TRIALS = 12
 # A study fills the cores with runs, and has no use for each run's own plot and video.
 RUN_DEFAULTS = {"threads": 1, "video": False, "curve": False}
 # No request can change these. A run that stopped early would have had a smaller budget.
@@ -106,7 +106,10 @@ def _seeds(request: Request, before: Study) -> tuple[int, bool]:
                 "this study adds its own seeds. Leave out --seeds, or choose another --out."
             )
         return max(before.seeds, BATCH), True
-    return max(int(request.seeds or 0), before.seeds) or DEFAULT_SEEDS, False
+    # By default there are just enough for every variant to have a verdict on every task.
+    comparisons = (len(request.variants) - 1) * max(len(request.tasks), 1)
+    enough = Standard(max(comparisons, 1)).fewest_seeds()
+    return max(int(request.seeds or 0), before.seeds) or enough, False
 
 
 def _trials(asked: int | None, before: int, tuning: bool) -> int:

@@ -15,10 +15,11 @@ import scipy  # it loads scipy.stats, which is slow to import, only when that is
 
 from pong_pg.maths.intervals import ALPHA
 
-# If half of a variant's runs go well and half go badly, then five runs all go the same way once in
-# 16 times, and four once in 8. No method can tell that from a steady variant.
+# Scores often have two peaks, and no method can know of one on which no run has landed. If the
+# peaks are even, five runs all land on the same one once in 16 times, and four once in 8.
+EVEN_PEAK, LARGER_PEAK = 1 / 2, 5 / 7  # the shares of the runs on a peak that are allowed for
 FEWEST_SEEDS = 5
-MANY_RUNS = 10  # The same happens to this many only once in 512 times.
+MANY_RUNS = 10
 FEWEST_ON_A_TASK = 3  # With MANY_RUNS in all, each task can do with this many.
 # With --seeds auto, a study looks at its scores after each batch of seeds.
 BATCH, LOOKS = 5, 5
@@ -62,14 +63,25 @@ class Standard(NamedTuple):
         """How often one interval may miss, so that any of them misses only ALPHA of the time."""
         return (POCOCK_LEVEL if self.in_batches else ALPHA) / self.comparisons
 
-    def can_be_met(self, ours: Sequence[int], theirs: Sequence[int]) -> bool:
-        """Whether a verdict is possible, if the two sides have this many seeds on each task."""
-        if self.in_batches and min(sum(ours), sum(theirs)) < MANY_RUNS:
-            return False  # a look at five runs would use up all the error that a study may have
-        return is_enough(ours) and is_enough(theirs) and smallest_p(ours, theirs) < self.level
+    def is_firm(self, seeds: Sequence[int]) -> bool:
+        """Whether the smaller of two uneven peaks would have shown in every variant's runs."""
+        return chance_of_one_peak(seeds, LARGER_PEAK) < ALPHA / self.comparisons
+
+    def can_be_met(self, seeds: Sequence[int]) -> bool:
+        """Whether a variant with this many seeds on each task can have a verdict."""
+        if not is_enough(seeds):
+            return False
+        if self.in_batches:  # A verdict ends the study, so it must be one that can stand.
+            return self.is_firm(seeds)
+        # Five seeds miss one of two even peaks a little more often than ALPHA. That is accepted
+        # for a single comparison, but in a larger study these chances would add up.
+        return self.comparisons == 1 or chance_of_one_peak(seeds, EVEN_PEAK) < self.level
 
     def fewest_seeds(self, tasks: int = 1) -> int:
-        return next(n for n in count(1) if self.can_be_met([n] * tasks, [n] * tasks))
+        return next(n for n in count(1) if self.can_be_met([n] * tasks))
+
+    def seeds_to_be_firm(self, tasks: int = 1) -> int:
+        return next(n for n in count(self.fewest_seeds(tasks)) if self.is_firm([n] * tasks))
 
 
 def seeds_in(sample: Sample) -> list[int]:
@@ -79,6 +91,16 @@ def seeds_in(sample: Sample) -> list[int]:
 def is_enough(seeds: Sequence[int]) -> bool:
     """Whether this many seeds on each task can give an interval."""
     return min(seeds) >= (FEWEST_ON_A_TASK if sum(seeds) >= MANY_RUNS else FEWEST_SEEDS)
+
+
+def telling_runs(seeds: Sequence[int]) -> int:
+    """Of several tasks, one is not counted, since a steady task hides an unsteady one's luck."""
+    return max(min(seeds), sum(seeds) - max(seeds))
+
+
+def chance_of_one_peak(seeds: Sequence[int], share: float) -> float:
+    """The chance that every run after the first lands on a peak that has this share of runs."""
+    return share ** (telling_runs(seeds) - 1)
 
 
 def smallest_p(ours: Sequence[int], theirs: Sequence[int]) -> float:
@@ -91,41 +113,87 @@ def mean(sample: Sample) -> Numbers:
     return sum(scores.mean(-1) for scores in sample) / len(sample)
 
 
+class Spread(NamedTuple):
+    """How a sum of means would vary if the study were run again."""
+
+    error: Numbers
+    freedom: Numbers
+    """Satterthwaite's degrees of freedom. It is NaN if no score varies."""
+    lean: Numbers
+    """A sixth of the skewness. It is negative if a few runs lie far below the others."""
+
+    def interval(self, centre: Numbers, level: float) -> Interval:
+        """Student's interval, with a longer arm on the side that the scores lean to.
+
+        A sample that has too few of a variant's bad runs looks both better and steadier than the
+        variant is. The first term of the Cornish-Fisher expansion of t allows for that.
+        """
+        t = scipy.stats.t.isf(level / 2, self.freedom)
+        more = self.lean * (2 * t**2 + 1)
+        low, high = np.minimum(more, 0) - t, np.maximum(more, 0) + t
+        return Interval(centre, centre + low * self.error, centre + high * self.error)
+
+    def p(self, centre: Numbers) -> Numbers:
+        """The level at which `interval` just reaches 0."""
+        lean = np.maximum(-np.sign(centre) * self.lean, 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            reach = np.maximum(abs(centre) / self.error - lean, 0)
+            t = 2 * reach / (1 + np.sqrt(1 + 8 * lean * reach))  # solves t + 2 lean t^2 = reach
+        return np.where(
+            self.error == 0, np.isclose(centre, 0), 2 * scipy.stats.t.sf(t, self.freedom)
+        )
+
+
+def spread_of(parts: Sample, tasks: int) -> Spread:
+    """The spread of the sum of the parts' means, divided by the number of tasks.
+
+    It comes from how far that sum moves when one run is left out. With n runs in a part, the
+    variance is n / (n - 1) times the usual estimate (it is the one known as HC3).
+    """
+    variance = third_moment = unevenness = 0.0
+    for scores in parts:
+        n = scores.shape[-1]
+        scores = scores - scores[..., :1]  # so that equal scores give exactly 0, without rounding
+        moves = (scores - scores.mean(-1, keepdims=True)) / (n - 1) / tasks
+        squares = moves**2
+        variance += squares.sum(-1)
+        third_moment += (squares * moves).sum(-1) * n / (n - 2)  # few runs understate it
+        unevenness += squares.sum(-1) ** 2 / (n - 1)
+    with np.errstate(invalid="ignore"):
+        return Spread(variance**0.5, variance**2 / unevenness, third_moment / variance**1.5 / 6)
+
+
 def mean_interval(sample: Sample) -> Interval:
-    """The mean, with Student's 95% interval from widened spreads."""
-    centre = mean(sample)
+    """The mean, with its 95% interval."""
     if not is_enough(seeds_in(sample)):
-        return Interval(centre)
-    error = np.sqrt(sum(map(_variance_of_mean, sample))) / len(sample)
-    margin = scipy.stats.t.isf(ALPHA / 2, _freedom(sample)) * error
-    return Interval(centre, centre - margin, centre + margin)
+        return Interval(mean(sample))
+    return spread_of(sample, len(sample)).interval(mean(sample), ALPHA)
 
 
 def difference(ours: Sample, theirs: Sample, standard: Standard) -> tuple[Interval, Numbers]:
     """The difference of the means with its interval, and p.
 
-    This is Welch's method from widened spreads, with the tasks as strata. p is scaled to the
-    standard, so that it is below ALPHA exactly when the interval leaves out 0. If no score varies,
-    there is no interval.
+    This is Welch's method, with the tasks as strata. p is scaled to the standard, so that it is
+    below ALPHA exactly when the interval leaves out 0. If no score varies, there is no interval.
     """
     gap = mean(ours) - mean(theirs)
     seeds = seeds_in(ours), seeds_in(theirs)
-    if not standard.can_be_met(*seeds):
+    if not all(map(standard.can_be_met, seeds)):
         return Interval(gap), math.nan
     pairs = list(zip(ours, theirs, strict=True))
-    error = np.sqrt(sum(_variance_of_gap(a, b) for a, b in pairs)) / len(pairs)
-    freedom = _freedom([*ours, *theirs])
-    margin = scipy.stats.t.isf(standard.level / 2, freedom) * error
-    low, high = gap - margin, gap + margin
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p = 2 * scipy.stats.t.sf(abs(gap) / error, freedom)
-    p = np.where(error == 0, np.isclose(gap, 0), p)
+    spread = spread_of([*ours, *(-scores for scores in theirs)], len(pairs))
+    # The side with fewer seeds may look steadier than the other by luck, so the error is never
+    # taken to be less than it would be if both varied alike.
+    if seeds[0] != seeds[1]:
+        pooled = np.sqrt(sum(_pooled_variance(a, b) for a, b in pairs)) / len(pairs)
+        spread = spread._replace(error=np.maximum(spread.error, pooled))
+    _, low, high = spread.interval(gap, standard.level)
+    p = spread.p(gap)
 
     # One collapsed run widens Welch's interval on both sides, even if all the others lose too. But
     # by the sign test, the difference seldom lies beyond every gap between two runs on one task.
-    runs = min(map(sum, seeds))
-    p_of_a_sweep = 0.5 ** (runs - 1)
-    if runs >= MANY_RUNS and p_of_a_sweep < standard.level:
+    p_of_a_sweep = max(chance_of_one_peak(side, EVEN_PEAK) for side in seeds)
+    if p_of_a_sweep < standard.level:
         lowest = np.min([a.min(-1) - b.max(-1) for a, b in pairs], axis=0)
         highest = np.max([a.max(-1) - b.min(-1) for a, b in pairs], axis=0)
         low, high = np.maximum(low, lowest), np.minimum(high, highest)
@@ -135,36 +203,11 @@ def difference(ours: Sample, theirs: Sample, standard: Standard) -> tuple[Interv
     return Interval(gap, low, high), np.minimum(p * ALPHA / standard.level, 1)
 
 
-def _widened_variance(scores: np.ndarray) -> Numbers:
-    """A few runs often miss a second peak of the scores, and then look steadier than they are.
-
-    So their standard deviation is multiplied by n / (n - 1). That factor is not derived. It is
-    what brings scores with two peaks to the stated level in the simulations.
-    """
-    n = scores.shape[-1]
-    from_first = scores - scores[..., :1]  # so that equal scores give exactly 0, without rounding
-    return from_first.var(-1, ddof=1) * (n / (n - 1)) ** 2
-
-
-def _variance_of_mean(scores: np.ndarray) -> Numbers:
-    return _widened_variance(scores) / scores.shape[-1]
-
-
-def _variance_of_gap(a: np.ndarray, b: np.ndarray) -> Numbers:
-    """The larger of Welch's and Student's estimates, which agree if the sides have equal seeds.
-
-    Student's keeps the side with fewer seeds from looking steadier than the other by luck.
-    """
+def _pooled_variance(a: np.ndarray, b: np.ndarray) -> Numbers:
+    """Student's estimate of the variance of the difference of two means."""
     n, m = a.shape[-1], b.shape[-1]
-    pooled = ((n - 1) * _widened_variance(a) + (m - 1) * _widened_variance(b)) / (n + m - 2)
-    return np.maximum(_variance_of_mean(a) + _variance_of_mean(b), pooled / n + pooled / m)
-
-
-def _freedom(sample: Sample) -> Numbers:
-    """Satterthwaite's degrees of freedom for a sum of means. It is NaN if no score varies."""
-    parts = [(_variance_of_mean(scores), scores.shape[-1]) for scores in sample]
-    with np.errstate(invalid="ignore"):
-        return sum(v for v, _ in parts) ** 2 / sum(v**2 / (n - 1) for v, n in parts)
+    squares = n * (a - a[..., :1]).var(-1) + m * (b - b[..., :1]).var(-1)
+    return squares / (n + m - 2) * (1 / n + 1 / m)
 
 
 def iqm(*sample: np.ndarray, axis: int = -1) -> Numbers:
@@ -176,17 +219,20 @@ def iqm_interval(sample: Sample) -> Interval:
     """The IQM, with a bootstrap that draws the seeds again within each task (arXiv 2108.13264).
 
     With few seeds the bootstrap's own interval is much too narrow, so each arm of it is stretched
-    by the factor that takes the bootstrap of a mean to `mean_interval`.
+    to Student's width, and then by n / (n - 1), which the simulations of two peaks call for.
     """
     seeds = seeds_in(sample)
     if sum(seeds) < MANY_RUNS or not is_enough(seeds):
         return Interval()
     centre = iqm(*sample)
+    if telling_runs(seeds) < MANY_RUNS - 1:
+        return Interval(centre)
     drawn = scipy.stats.bootstrap(
         sample, iqm, n_resamples=RESAMPLES, axis=-1, method="percentile", random_state=0
     )
     low, high = drawn.confidence_interval
-    t_over_z = scipy.stats.t.isf(ALPHA / 2, _freedom(sample)) / scipy.stats.norm.isf(ALPHA / 2)
+    freedom = spread_of(sample, len(sample)).freedom
+    t_over_z = scipy.stats.t.isf(ALPHA / 2, freedom) / scipy.stats.norm.isf(ALPHA / 2)
     stretch = t_over_z * (min(seeds) / (min(seeds) - 1)) ** 1.5
     return Interval(centre, centre + stretch * (low - centre), centre + stretch * (high - centre))
 

@@ -41,7 +41,7 @@ def variant(name, scores, sticky_scores, sticky=0.0, won=None, **settings):
 @pytest.mark.parametrize(
     ("sticky", "verdict"),
     [
-        (0.0, "b is better than a: 13.0 against 3.0, a difference of 10.0 [7.1, 12.9] (p = 0.007"),
+        (0.0, "b is better than a: 13.0 against 3.0, a difference of 10.0 [7.4, 12.6] (p = 0.007"),
         (0.25, "b is worse than a: 3.0 against 13.0 with sticky actions, a difference of -10.0"),
     ],
 )
@@ -55,13 +55,22 @@ def test_an_undecided_comparison_says_how_large_a_difference_is_ruled_out():
     (one,) = Analysis([*variant("a", LOW, LOW), *variant("b", shifted, LOW)]).comparisons
     assert one.verdict == "undecided"
     assert one.probability_of_improvement == pytest.approx((15 + 4 / 2) / 25)
-    assert "more than 3.9 is ruled out." in one.sentence  # 1 + t(8) * 5 / 4, rounded up
+    assert "more than 3.6 is ruled out." in one.sentence  # 1 + t(8) * sqrt(5 / 4), rounded up
 
 
 def test_a_tight_interval_is_put_into_words():
     close = [10 + score / 2 for score in LOW]
     (verdict,) = Analysis([*variant("a", close, LOW), *variant("b", close, LOW)]).verdicts()
-    assert verdict.startswith("b is within 1.5 points of a")  # t(8) * 5 / 8 is 1.441
+    assert verdict.startswith("b is within 1.3 points of a")  # t(8) * sqrt(5 / 16) is 1.289
+
+
+@pytest.mark.parametrize(("seeds", "provisional"), [(5, True), (9, True), (10, False)])
+def test_a_verdict_from_few_seeds_is_provisional(seeds, provisional):
+    low, high = (LOW * 2)[:seeds], (HIGH * 2)[:seeds]
+    analysis = Analysis([*variant("a", low, low), *variant("b", high, high)])
+    record = analysis.comparisons[0].as_dict()
+    assert (record["verdict"], record["provisional"]) == ("better", provisional)
+    assert any("Firm verdicts take 10 seeds" in note for note in analysis.notes) == provisional
 
 
 def test_a_single_seed_gives_no_p():
@@ -120,12 +129,12 @@ def test_a_papers_curve_is_one_plot_by_steps_with_its_whole_band():
     runs = variant("a", LOW, LOW, won=[(0.1, 0.2)] * 3 + [(0.1, 0.6)] * 2)
     (axes,) = dict(paper_figures(Analysis(list(runs))))["curves"].axes
     assert (axes.get_xlabel(), axes.lines[0].get_xdata()[-1]) == ("Steps", 20_000)
-    assert axes.get_ylim()[1] > 0.36 + 2.77 * 0.098 * 5 / 4  # t(4) is 2.77
+    assert axes.get_ylim()[1] > 0.36 + 2.77 * 0.098 * (5 / 4) ** 0.5  # t(4) is 2.77
 
 
 def test_a_name_stays_text_in_latex():
     write_tables(Analysis(list(variant("[a]_1 & 5% $x^2$", LOW, LOW))), Path())
-    row = r"{[}a]\_1 \& 5\% \$x\textasciicircum{}2\$ & 5 & 3.0 {[}0.5, 5.5] &"
+    row = r"{[}a]\_1 \& 5\% \$x\textasciicircum{}2\$ & 5 & 3.0 {[}0.8, 5.2] &"
     assert row in Path("paper/summary.tex").read_text(encoding="utf-8")
 
 
@@ -188,7 +197,8 @@ def test_learning_is_measured_from_the_first_score(final, warned):
 
 
 def test_against_previous_judges_each_step_by_itself():
-    runs = [*variant("a", LOW, LOW), *variant("b", HIGH, HIGH), *variant("c", LOW, LOW)]
+    low, high = LOW * 2, HIGH * 2
+    runs = [*variant("a", low, low), *variant("b", high, high), *variant("c", low, low)]
     judged = [
         (c.variant, c.verdict, c.baseline) for c in Analysis(runs, against="previous").comparisons
     ]
@@ -245,7 +255,7 @@ def test_the_area_under_the_curve_is_its_mean_over_steps():
 def test_more_comparisons_need_more_evidence():
     runs = [run for name in "bcdefgh" for run in variant(name, HIGH, HIGH)]
     (first, *_) = Analysis([*variant("a", LOW, LOW), *runs]).verdicts()
-    assert "too few seeds" in first and "needs 6 seeds" in first
+    assert "too few seeds" in first and "needs 9 seeds" in first
 
 
 def test_steps_to_a_score_are_the_median_with_failures_counted_as_slowest():

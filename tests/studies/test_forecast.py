@@ -12,7 +12,8 @@ ASKED = ["compare", "--env=CartPole-v1", "--surrogates", "clip", "ratio", "--out
     [
         ("--seeds=3", "No verdict is possible with --seeds 3. That takes --seeds 5."),
         ("--seeds=5", "There are enough seeds for a verdict, if"),
-        ("--seeds=3 --across=epochs=1,2,3,4", "over all tasks. One on each task takes --seeds 5."),
+        ("--seeds=3 --across=epochs=1,2,3,4", "over all tasks. One on each task takes --seeds 8."),
+        ("--across=epochs=1,2", "There are enough seeds for a verdict, if"),
     ],
 )
 def test_it_says_whether_the_seeds_can_reach_a_verdict(pretend, cli, flags, said):

@@ -7,10 +7,13 @@ from scipy import stats
 
 from benchmarks.studies import (
     DESIGNS,
+    LOPSIDED,
     ONE_PEAK,
+    SHARP_PEAKS,
     TWO_PEAKS,
     coverage_of_iqm,
     coverage_of_mean,
+    false_provisional_verdicts,
     false_verdicts,
 )
 from pong_pg.maths.intervals import mean_estimate
@@ -25,22 +28,35 @@ from pong_pg.studies.statistics import (
 A, B = np.array([18.0, 21, 3, 19, 20]), np.array([1.0, 2, 4, 9, 3])
 
 
+EVEN = np.array([12.0, 16, 18, 20, 24]), np.array([1.0, 2, 3, 4, 5])  # neither is skewed
+
+
 def widened(scores):
-    return scores.mean() + (scores - scores.mean()) * len(scores) / (len(scores) - 1)
+    n = len(scores)
+    return scores.mean() + (scores - scores.mean()) * math.sqrt(n / (n - 1))
 
 
 def test_a_mean_has_students_interval():
     assert mean_estimate(A)[1:] == pytest.approx(stats.ttest_1samp(A, 0).confidence_interval())
-    expected = stats.ttest_1samp(widened(A), 0).confidence_interval()
-    assert mean_interval([A]).ends == pytest.approx(expected)
+    expected = stats.ttest_1samp(widened(EVEN[0]), 0).confidence_interval()
+    assert mean_interval([EVEN[0]]).ends == pytest.approx(expected)
 
 
 def test_a_difference_has_welchs_interval_and_p():
-    interval, p = difference([A], [B], Standard(comparisons=2))
-    expected = stats.ttest_ind(widened(A), widened(B), equal_var=False)
-    assert interval.ends == pytest.approx(expected.confidence_interval(0.975))
-    assert p == pytest.approx(2 * expected.pvalue)
+    a, b = EVEN[0] - 8, EVEN[1]
+    interval, p = difference([a], [b], Standard())
+    expected = stats.ttest_ind(widened(a), widened(b), equal_var=False)
+    assert interval.ends == pytest.approx(expected.confidence_interval())
+    assert p == pytest.approx(expected.pvalue)
     assert probability_of_improvement([A], [B]) == 22.5 / 25
+
+
+def test_an_interval_is_longer_on_the_side_of_a_collapse():
+    t = stats.t.isf(0.025, 4)
+    more = stats.skew(A, bias=False) * math.sqrt(5 / 4) / (6 * math.sqrt(5)) * (2 * t**2 + 1)
+    ends = A.mean() + stats.sem(widened(A)) * np.array([more - t, t])
+    assert mean_interval([A]).ends == pytest.approx(ends)
+    assert mean_interval([-A]).ends == pytest.approx(-ends[::-1])
 
 
 def test_too_few_or_equal_scores_give_no_interval():
@@ -65,10 +81,12 @@ def test_the_iqm_is_the_mean_of_the_middle_half():
     ("standard", "tasks", "seeds"),
     [
         (Standard(), 1, 5),
-        (Standard(6), 1, 5),
-        (Standard(7), 1, 6),
+        (Standard(2), 1, 7),  # 2 / 64 is below 0.05, and 2 / 32 is not
+        (Standard(6), 1, 8),
+        (Standard(7), 1, 9),
+        (Standard(2), 2, 7),
         (Standard(), 3, 4),
-        (Standard(13), 4, 3),
+        (Standard(12), 4, 3),
         (Standard(in_batches=True), 1, 10),
     ],
 )
@@ -103,6 +121,24 @@ def test_three_seeds_on_four_tasks_decide_if_every_run_is_worse(distances):
 @pytest.mark.parametrize("design", ["5 against 5", "5 against 20", "auto", "3 seeds on 4 tasks"])
 def test_an_unstable_variant_is_seldom_called_different(shape, design):
     assert 0.003 < false_verdicts(shape, 8, DESIGNS[design]) <= 0.06
+
+
+@pytest.mark.parametrize("design", ["10 against 10", "auto"])
+def test_a_firm_verdict_allows_for_runs_that_collapse(design):
+    assert 0.02 < false_verdicts(LOPSIDED, 2, DESIGNS[design]) <= 0.06
+
+
+def test_a_provisional_verdict_is_true_of_the_mean_or_of_most_runs():
+    assert 0.003 < false_provisional_verdicts(8, DESIGNS["5 against 20"]) <= 0.06
+
+
+def test_the_side_with_fewer_seeds_is_not_taken_to_be_steadier():
+    assert false_verdicts(LOPSIDED, 1, DESIGNS["5 against 20"]) <= 0.06
+
+
+@pytest.mark.parametrize("design", ["5 against 5", "7 against 7", "5 seeds on 2 tasks"])
+def test_several_unstable_variants_do_not_add_up_their_luck(design):
+    assert false_verdicts(SHARP_PEAKS, 8, DESIGNS[design], variants=4) <= 0.06
 
 
 def test_a_true_difference_is_called():

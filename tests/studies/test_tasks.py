@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -38,17 +39,19 @@ def page_of(result):
 
 def test_variants_are_compared_on_each_task_and_over_all(pretend, cli):
     pretend(score)
-    status, out, _ = cli("compare", "--surrogates", "clip", "ratio", ACROSS, "--json", "--out=out")
+    asked = ["--surrogates", "clip", "ratio", ACROSS, "--seeds=10"]
+    status, out, _ = cli("compare", *asked, "--json", "--out=out")
     printed = json.loads(out)
     (overall,) = printed["comparisons"]
     assert (status, overall["verdict"], overall["normalised"]) == (0, "better", True)
     assert (overall["score"], overall["baseline_score"]) == pytest.approx((0.8, 0.2))
-    assert overall["p"] < 2 / 252  # which is the least that five seeds on one task can give
+    least = 2 / math.comb(20, 10)  # that ten seeds on one task can give
+    assert overall["p"] < least
     assert [one["task"] for one in overall["by_task"]] == [{"env": game} for game in GAMES]
     assert [one["difference"] for one in overall["by_task"]] == pytest.approx([600, 6])
-    assert [one["p"] for one in overall["by_task"]] == pytest.approx([4 / 252] * 2)
+    assert [one["p"] for one in overall["by_task"]] == pytest.approx([2 * least] * 2)
     assert overall["by_task"][0].keys() - {"task"} == overall.keys() - {"by_task"}
-    iqm = stats.trim_mean([0.6, 0.7, 0.8, 0.9, 1.0] * 2, 0.25)
+    iqm = stats.trim_mean([0.6, 0.7, 0.8, 0.9, 1.0] * 4, 0.25)
     assert printed["variants"][1]["iqm"] == pytest.approx(iqm)
 
     with Path("out/paper/summary.csv").open(encoding="utf-8") as file:
@@ -85,7 +88,8 @@ def test_three_seeds_on_four_tasks_decide_and_one_game_keeps_its_points(pretend)
 def test_tasks_that_share_their_seeds_add_no_evidence(pretend):
     pretend(lambda s: s["seed"] + (s["surrogate"] == "ratio"))
     (alone,) = study(env="CartPole-v1", out="alone").comparisons
-    (repeated,) = study(env="CartPole-v1", across={"epochs": [1, 2, 3], "seed": [0]}).comparisons
+    across = {"epochs": [1, 2, 3], "seed": [0]}
+    (repeated,) = study(env="CartPole-v1", across=across, seeds=5).comparisons
     assert all(repeated[key] == alone[key] for key in ("p", "score", "interval"))
 
 
@@ -172,7 +176,7 @@ def test_the_report_of_two_rates_leads_with_the_verdict_at_each(pretend):
     pretend(lambda s: s["seed"] % 5 / 10 - 20 * (s["surrogate"] == "ratio" and s["lr"] > 0.01))
     page = page_of(study(across="lr=0.001,0.1"))
     shown, _ = page.split("<details>", 1)
-    assert "On lr=0.001, ratio is within 0.4 points of clip" in shown
+    assert "On lr=0.001, ratio is within 0.3 points of clip" in shown
     assert "Over all tasks" not in shown and "Over all tasks" in page
 
 
@@ -185,7 +189,7 @@ def test_the_table_of_many_verdicts_tells_a_close_bound_from_an_open_question(pr
     pretend(lambda s: (s["seed"] - 2) * spreads[s["surrogate"]] - 10 * (s["surrogate"] == "mdpo"))
     page = page_of(study(list(spreads)))
     verdicts = verdicts_in(page)
-    assert verdicts == ["within 2.1 points", "undecided", "within 2.1 points", "worse"]
+    assert verdicts == ["within 1.9 points", "undecided", "within 1.9 points", "worse"]
 
 
 def test_the_table_of_many_verdicts_says_when_seeds_are_too_few_to_call_a_wide_gap(pretend):

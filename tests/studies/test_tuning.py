@@ -95,6 +95,6 @@ def test_seeds_are_added_only_where_it_cannot_yet_tell(pretend, cli):
     status, out, _ = cli("compare", *asked, "--json", "--out=out")
     worse, same = json.loads(out)["comparisons"]
     assert (status, worse["verdict"], same["verdict"]) == (0, "worse", "undecided")
-    assert (worse["seeds"], same["seeds"]) == (10, 25)  # the first look is at ten
+    assert (worse["seeds"], same["seeds"]) == (15, 25)  # two firm verdicts take over ten seeds
     assert (worse["probability_of_improvement"], same["difference"]) == (0, 0)
-    assert len(list(Path("out").glob("*/seed-*"))) == 60
+    assert len(list(Path("out").glob("*/seed-*"))) == 65
