@@ -1,9 +1,10 @@
 """Prints the tables of docs/atlas.md, from the scores in docs/atlas-scores.csv.
 
-    python -m benchmarks.atlas [--train studies] [--save]
+    python -m benchmarks.atlas [--train studies] [--only NAME ...] [--save]
 
 With --train, it first runs the atlas's studies in that folder, or resumes them, and uses their
-scores. With --save, it stores the scores and the plot in docs.
+scores. With --only it runs just those, and keeps the stored scores of the others. With --save, it
+stores the scores and the plot in docs.
 """
 
 import argparse
@@ -15,14 +16,16 @@ from matplotlib.figure import Figure
 
 from benchmarks.common import ROOT, header, measure, row
 from pong_pg import Config
-from pong_pg.studies.comparisons import Comparison, compare_across_tasks, compare_within_games
+from pong_pg.studies.comparisons import Comparison, compare
 from pong_pg.studies.results import RunResult, split_into_tasks
 from pong_pg.studies.scores import ScoreSheet
+from pong_pg.studies.statistics import Standard
 from pong_pg.training.folder import RunFolder
 
 SCORES = ROOT / "docs" / "atlas-scores.csv"
 STUDIES = ("atlas-rates", "atlas", "atlas-logprob", "atlas-cnn-rates", "atlas-cnn")
 GOOD_WITHIN = 3  # A rate is good if it scores within this many points of the clip's best.
+NO_ENTROPY = " without entropy"
 PLOTTED = ("clip", "ratio", "logprob", "ratio-first")
 
 
@@ -82,27 +85,36 @@ def print_grid(grid: pd.DataFrame) -> None:
 def comparison_cells(one: Comparison | None) -> list[str]:
     if one is None:
         return ["", "baseline"]
-    low, high = one.interval
-    verdict = one.summary.removesuffix(" points")
-    return [f"{one.difference:+z.1f} ({low:+.1f} to {high:+.1f})", verdict]
+    ends = " ({:+.1f} to {:+.1f})".format(*one.interval) if one.interval else ""
+    return [f"{one.difference:+z.1f}{ends}", one.summary.removesuffix(" points")]
 
 
 def print_verdicts(sheet: ScoreSheet, grid: pd.DataFrame) -> None:
-    if len(sheet.tasks) > 1:
-        comparisons = compare_across_tasks(sheet, [{}] * len(sheet.tasks), "first", False)
-        columns = {task.name.replace("=", " ").title(): ScoreSheet([task]) for task in sheet.tasks}
-    else:
-        comparisons, columns = compare_within_games(sheet.tasks, "first", False), {}
-    columns["Score"] = sheet
-    by_name = {one.variant: one for one in comparisons}
-    header("Objective", *columns, "Difference from `clip`", "Verdict", "Good rates")
+    """With several tasks, a row has the mean on each. With one, it has every run's score."""
+    baseline, *others = sheet.names
+    by_name = {name: compare(sheet, name, baseline, Standard(len(others))) for name in others}
+    several = len(sheet.tasks) > 1
+    titles = [task.name.replace("=", " ").title() for task in sheet.tasks] if several else ["Runs"]
+    header("Objective", *titles, "Score [95%]", "Difference from `clip`", "Verdict", "Good rates")
     for name in sheet.names:
-        scores = [f"{column.mean(name).centre:.1f}" for column in columns.values()]
-        rates = good_rates(grid, name) if name in grid.index else ""
-        row([f"`{name}`", *scores, *comparison_cells(by_name.get(name)), rates])
-    margins = [(one.interval[1] - one.interval[0]) / 2 for one in comparisons]
-    print(f"\nThe median interval is ±{np.median(margins):.1f}.")
-    print("p:", ", ".join(f"{one.variant} {one.p_text}" for one in comparisons))
+        scores = [task.scores(task.group(name)) for task in sheet.tasks]
+        cells = [f"{np.mean(on_task):.1f}" for on_task in scores]
+        if not several:
+            cells = [", ".join(f"{score:.1f}" for score in sorted(scores[0]))]
+        cells += [sheet.mean(name).text(1), *comparison_cells(by_name.get(name))]
+        row([f"`{name}`", *cells, good_rates(grid, name) if name in grid.index else ""])
+    of_means = [sheet.mean(name).ends for name in sheet.names]
+    for what, intervals in ("mean", of_means), ("difference", [c.interval for c in by_name.values()]):
+        margins = [(high - low) / 2 for low, high in filter(None, intervals)]
+        if margins:
+            print(f"\nThe median interval of a {what} is ±{np.median(margins):.1f}.")
+
+
+def print_effect_of_entropy(sheet: ScoreSheet) -> None:
+    """Each exercise is a question of its own, with no correction for the other comparisons."""
+    for name in sheet.names:
+        if name.endswith(NO_ENTROPY):
+            print(compare(sheet, name, name.removesuffix(NO_ENTROPY), Standard()).sentence)
 
 
 def draw(grids: dict[str, pd.DataFrame]) -> Figure:
@@ -123,11 +135,13 @@ def draw(grids: dict[str, pd.DataFrame]) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--train", type=Path, help="a folder to run the studies in")
+    parser.add_argument("--only", nargs="+", choices=STUDIES, default=STUDIES, help="to train")
     parser.add_argument("--save", action="store_true", help="store the scores and the plot")
     options = parser.parse_args()
     scores = pd.read_csv(SCORES)
     if options.train:
-        scores = pd.concat(train(name, options.train.resolve()) for name in STUDIES)[scores.columns]
+        new = [train(name, options.train.resolve()) for name in options.only]
+        scores = pd.concat([scores[~scores.study.isin(options.only)], *new])[scores.columns]
     studies = {name: sheet_of(rows) for name, rows in scores.groupby("study")}
 
     grid = mean_scores_by_rate(studies["atlas-rates"])
@@ -137,6 +151,7 @@ def main() -> None:
     print_verdicts(studies["atlas-logprob"], grid)
     print_grid(cnn_grid)
     print_verdicts(studies["atlas-cnn"], cnn_grid)
+    print_effect_of_entropy(studies["atlas-cnn"])
     if options.save:
         scores.to_csv(SCORES, index=False)
         figure = draw({"The network designed for Pong": grid, "A plain CNN": cnn_grid})

@@ -147,7 +147,7 @@ def misses(interval: statistics.Interval, truth: float) -> np.ndarray:
 
 
 def verdicts_of(shape, ratio, design, variants=2, gap=0.0, studies=20_000) -> np.ndarray:
-    """The verdicts (variants, studies) on noisy variants whose means are `gap` above a steady one."""
+    """The verdicts (variants, studies) on noisy variants that are `gap` above a steady one."""
     seeds, baseline_seeds, tasks = design
     standard = Standard(variants - 1, in_batches=seeds == "auto")
     baseline = draw_sample(shape, baseline_seeds, tasks, studies)
