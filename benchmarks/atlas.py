@@ -104,7 +104,10 @@ def print_verdicts(sheet: ScoreSheet, grid: pd.DataFrame) -> None:
         cells += [sheet.mean(name).text(1), *comparison_cells(by_name.get(name))]
         row([f"`{name}`", *cells, good_rates(grid, name) if name in grid.index else ""])
     of_means = [sheet.mean(name).ends for name in sheet.names]
-    for what, intervals in ("mean", of_means), ("difference", [c.interval for c in by_name.values()]):
+    for what, intervals in (
+        ("mean", of_means),
+        ("difference", [c.interval for c in by_name.values()]),
+    ):
         margins = [(high - low) / 2 for low, high in filter(None, intervals)]
         if margins:
             print(f"\nThe median interval of a {what} is ±{np.median(margins):.1f}.")
