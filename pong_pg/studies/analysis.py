@@ -28,11 +28,6 @@ from pong_pg.studies.study import SEEDS_IN_A_TRIAL, Study, label_of
 from pong_pg.studies.tables import Table
 from pong_pg.studies.tuning import Search
 
-SUMMARY_COLUMNS = ["task", "variant", "seeds", "score", "score_low", "score_high"]
-SUMMARY_COLUMNS += ["iqm", "iqm_low", "iqm_high"]
-SUMMARY_COLUMNS += ["baseline", "difference", "difference_low", "difference_high"]
-SUMMARY_COLUMNS += ["probability_of_improvement", "p", "verdict"]
-
 
 class Analysis:
     """`searches` are the study's tuning. No comparison uses their runs.
@@ -84,6 +79,11 @@ class Analysis:
         search = self.searches.get(group.label)
         return (search.variant.tuned or {}) if search else {}
 
+    def _comparison(self, name: str, task: TaskResults | None = None) -> Comparison | None:
+        """How a variant was judged, on one task or over all of them. A baseline was not."""
+        one = next((one for one in self.comparisons if one.variant == name), None)
+        return one.by_task[self.tasks.index(task)] if one and one.by_task and task else one
+
     # Tables
 
     def table(self) -> Table:
@@ -96,14 +96,13 @@ class Analysis:
             return []
         decimals = self.overall.decimals
         scale = "normalised " if self.overall.normalised else ""
-        sheets = [ScoreSheet([task]) for task in self.tasks]
-        by_name = {one.variant: one for one in self.comparisons}
         rows = []
         for name in self.overall.ranking():
             row = {"variant": name}
-            for number, (task, sheet) in enumerate(zip(self.tasks, sheets, strict=True)):
-                cell = sheet.mean(name).text(task.decimals)
-                verdict = by_name[name].by_task[number].verdict if name in by_name else ""
+            for task in self.tasks:
+                cell = ScoreSheet([task]).mean(name).text(task.decimals)
+                one = self._comparison(name, task)
+                verdict = one.verdict if one else ""
                 row[task.name] = f"{cell} {verdict}" if verdict in ("better", "worse") else cell
             row[f"{scale}mean [95%]"] = self.overall.mean(name).text(decimals)
             row[f"{scale}IQM [95%]"] = self.overall.iqm(name).text(decimals)
@@ -134,18 +133,14 @@ class Analysis:
     def summary_rows(self) -> Table:
         """The scores and verdicts as plain numbers. The rows over all tasks come last."""
         rows = []
-        by_name = {one.variant: one for one in self.comparisons}
-        for number, task in enumerate(self.tasks):
+        for task in self.tasks:
             sheet = ScoreSheet([task])
             for name in sheet.names:
-                one = by_name.get(name)
-                if one and one.by_task:
-                    one = one.by_task[number]
-                rows.append(_summary_row(task.name, name, sheet, one))
+                rows.append(_summary_row(task.name, name, sheet, self._comparison(name, task)))
         if self.overall:
             everywhere = "all, normalised" if self.overall.normalised else "all"
             for name in self.variant_names:
-                rows.append(_summary_row(everywhere, name, self.overall, by_name.get(name)))
+                rows.append(_summary_row(everywhere, name, self.overall, self._comparison(name)))
         return rows
 
     def trial_rows(self) -> list[Settings]:
@@ -439,15 +434,13 @@ def _lesson_of_two_rates(low: Comparison, high: Comparison, decimals: int) -> st
 
 
 def _summary_row(task: str, variant: str, sheet: ScoreSheet, one: Comparison | None) -> Settings:
-    row: Settings = dict.fromkeys(SUMMARY_COLUMNS)
-    row |= dict(task=task, variant=variant, seeds=len(sheet.seed_means(variant)))
+    row: Settings = dict(task=task, variant=variant, seeds=len(sheet.seed_means(variant)))
     row["score"], row["score_low"], row["score_high"] = map(known, sheet.mean(variant))
     row["iqm"], row["iqm_low"], row["iqm_high"] = map(known, sheet.iqm(variant))
-    if one and one.probability_of_improvement is not None:
-        row |= dict(baseline=one.baseline, difference=one.difference, p=one.p, verdict=one.verdict)
-        row["difference_low"], row["difference_high"] = one.interval or (None, None)
-        row["probability_of_improvement"] = one.probability_of_improvement
-    return row
+    judged = one.as_dict() if one and one.probability_of_improvement is not None else {}
+    row |= {name: judged.get(name) for name in ("baseline", "difference")}
+    row["difference_low"], row["difference_high"] = judged.get("interval") or (None, None)
+    return row | {name: judged.get(name) for name in ("probability_of_improvement", "p", "verdict")}
 
 
 def _median_steps(group: Group, score: int) -> str:

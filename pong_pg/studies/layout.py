@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from pong_pg.support.errors import printable
+
 FEW_VARIANTS = 4  # with more than this, overlapping bands cannot be read
 MAX_VARIANTS = 40  # what lies beyond this is not drawn
 PAGE_WIDTH, PAPER_WIDTH = 11, 5  # inches
@@ -25,8 +27,12 @@ def colours_of(names: Sequence[str]) -> Colours:
 
 
 def plain(name: str) -> str:
-    """A user's name, made short enough to fit, and kept from being read as a formula."""
-    return (name if len(name) <= 36 else name[:35] + "…").replace("$", r"\$")
+    """A user's name, made short enough to fit, and kept from being read as a formula.
+
+    It is cut in its middle, since names often differ only at the end.
+    """
+    short = name if len(name) <= 36 else f"{name[:17]}…{name[-18:]}"
+    return printable(short).replace("$", r"\$")
 
 
 def grid(count: int, columns: int = 3, legend: Colours | None = None) -> tuple[Figure, list[Axes]]:

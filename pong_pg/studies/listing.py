@@ -26,7 +26,6 @@ from pong_pg.studies.study import PlannedRun
 from pong_pg.support.errors import InputError
 from pong_pg.training.code import identified
 from pong_pg.training.config import as_flag
-from pong_pg.training.expected import has_expected_scores
 from pong_pg.training.folder import RunFolder
 from pong_pg.training.saved import CHOOSE_THE_RECIPE
 
@@ -180,7 +179,7 @@ def listing_table(runs: Sequence[ListedRun]) -> list[dict[str, str]]:
 
 def listing_notes(runs: Sequence[ListedRun]) -> list[str]:
     notes = []
-    if any(run.status != "finished" and score_metric(run) for run in runs):
+    if any(_score_in_training(run) and run.status != "finished" for run in runs):
         notes.append("A score with ~ is the last one seen in training, since the run has no other.")
     if len([run for run in runs if lines_of(run)]) > MOST_LINES:
         notes.append(f"Only the latest {MOST_LINES} runs are drawn. Name the ones that you want.")
@@ -198,10 +197,9 @@ def _score_text(score: float | None) -> str:
 
 
 def _score_in_training(run: ListedRun) -> str:
-    metric = score_metric(run)
-    if run.result is None or metric is None:
+    if run.result is None or run.result.score_metric is None:
         return ""
-    scores = run.result.metrics[metric]
+    scores = run.result.training_scores
     return "~" + _score_text(scores[np.isfinite(scores)][-1])
 
 
@@ -215,25 +213,15 @@ def _as_flags(settings: Settings) -> str:
 # The lines, which plots.py draws
 
 
-def score_metric(run: ListedRun) -> str | None:
-    """The metric that best shows its score through training, if it has any."""
-    if run.result is None:
-        return None
-    if has_expected_scores(run.result.metrics):
-        return "expected_score"
-    return "score" if "score" in metrics_with_values([run.result]) else None
-
-
 def lines_of(run: ListedRun) -> dict[str, str]:
     """Returns the metric that the run draws in each plot, by what the plot shows.
 
     A short run may end no game, and so have no score. Its points still make a line.
     """
-    known = metrics_with_values([run.result]) if run.result else []
-    lines = {}
-    metric = score_metric(run)
-    if metric is not None:
-        lines["score"] = metric
+    if run.result is None:
+        return {}
+    known = metrics_with_values([run.result])
+    lines = {"score": run.result.score_metric} if run.result.score_metric else {}
     if "points_won" in known:
         lines["share of points won"] = "points_won"
     elif "window_score" in known:

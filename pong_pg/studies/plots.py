@@ -36,7 +36,6 @@ from pong_pg.studies.results import Group, TaskResults, metrics_with_values
 from pong_pg.studies.scores import ScoreSheet
 from pong_pg.studies.study import folder_name
 from pong_pg.studies.tuning import Search
-from pong_pg.support.errors import printable
 
 MAX_TASKS, MAX_PANELS = 12, 40  # what lies beyond these is not drawn
 MOST_LABELLED = 10  # more curves than this cannot be told apart in one plot
@@ -409,14 +408,7 @@ def _draw_runs(row: SubFigure, game: str, runs: Sequence[ListedRun]) -> None:
         else:
             axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    names = [_run_label(run.name) for run in runs]
+    # Older versions of matplotlib hide a label that starts with an underscore, hence the space.
+    names = [f" {plain(run.name)}" for run in runs]
     beside: dict[str, Any] = dict(loc="upper left", bbox_to_anchor=(1, 1))
     plots[titles[-1]].legend(keys, names, frameon=False, fontsize=9, **beside)
-
-
-def _run_label(name: str) -> str:
-    """Shortens a long name in its middle, since runs' names often differ only at the end."""
-    if len(name) > 36:
-        name = f"{name[:17]}…{name[-18:]}"
-    # Older versions of matplotlib hide a label that starts with an underscore, hence the space.
-    return " " + plain(printable(name))

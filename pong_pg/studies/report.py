@@ -176,7 +176,7 @@ def _noise_experiment(
 
 def _peak(run: RunResult, task: TaskResults) -> float:
     """The highest score that it had, in training or at the end."""
-    curves = curves_of([run], "steps", "expected_score") or curves_of([run], "steps", "score")
+    curves = curves_of([run], "steps", run.score_metric or "score")
     return max([task.score_of(run), *(scores.max() for _, scores in curves)])
 
 

@@ -121,14 +121,22 @@ class RunResult:
         return {score: int(at[0]) if at.size else None for score, at in reached.items()}
 
     @property
+    def score_metric(self) -> str | None:
+        """The metric that best shows its score through training, if it has any."""
+        if has_expected_scores(self.metrics):
+            return "expected_score"
+        return "score" if "score" in metrics_with_values([self]) else None
+
+    @property
+    def training_scores(self) -> np.ndarray:
+        """Its score at each update. It is NaN where there is none yet."""
+        return self.metrics[self.score_metric] if self.score_metric else np.zeros(0)
+
+    @property
     def first_score(self) -> float | None:
         """Its first score in training, if that came early enough to show where it began."""
-        for name in ("expected_score", "score"):
-            values = self.metrics.get(name, np.zeros(0))
-            early = values[: math.ceil(len(values) / 10)]
-            if np.isfinite(early).any():
-                return float(early[np.isfinite(early)][0])
-        return None
+        early = self.training_scores[: math.ceil(len(self.training_scores) / 10)]
+        return next((float(score) for score in early if math.isfinite(score)), None)
 
     @property
     def area(self) -> float | None:

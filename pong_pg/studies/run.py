@@ -188,7 +188,11 @@ class StudyResult:
 
 def run_study(request: Request, watch: Watch | None = None) -> StudyResult:
     """Run a new study, or go on with the one that is already in its folder."""
-    study, earlier, out = _plan_in_folder(request)
+    out = request.out or Path("studies", plan_study(request).name)
+    earlier = load_study(out)
+    study = plan_study(request, earlier)
+    if earlier is None:
+        _require_unused(out, {"code"})
     if any(variant.is_being_tuned for variant in study.variants):
         require_extra("optuna", "tune", "--tune")
 
@@ -248,16 +252,6 @@ def _any_added_in_batches(runs: Sequence[RunResult]) -> bool:
             if study and study.in_batches:
                 return True
     return False
-
-
-def _plan_in_folder(request: Request) -> tuple[Study, Study | None, Path]:
-    """The study to run, the one that its folder holds so far, and that folder."""
-    out = request.out or Path("studies", plan_study(request).name)
-    earlier = load_study(out)
-    study = plan_study(request, earlier)
-    if earlier is None:
-        _require_unused(out, {"code"})
-    return study, earlier, out
 
 
 def _require_unused(out: Path, allowed: set[str]) -> None:

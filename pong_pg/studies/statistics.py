@@ -246,6 +246,5 @@ def ranked(ours: Sample, theirs: Sample) -> tuple[Sample, Sample]:
 
 def probability_of_improvement(ours: Sample, theirs: Sample) -> float:
     """The chance that a run of ours beats a run of theirs on its task. A tie counts as half."""
-    pairs = zip(*ranked(ours, theirs), strict=True)
-    wins = [scipy.stats.mannwhitneyu(a, b).statistic / (len(a) * len(b)) for a, b in pairs]
-    return float(np.mean(wins))
+    pairs = [(a[:, None], b) for a, b in zip(ours, theirs, strict=True)]
+    return float(np.mean([np.mean((a > b) + (a == b) / 2) for a, b in pairs]))
