@@ -111,7 +111,7 @@ DESIGNS = {
 }
 
 
-@lru_cache(maxsize=4)  # The same scores serve for every ratio of spreads.
+@lru_cache(maxsize=6)  # The same scores serve for every ratio of spreads.
 def draw_sample(shape, seeds: int | str, tasks: int, studies: int, variant: int = 0) -> list:
     """On several tasks, the last one's scores vary four times as much as the first one's."""
     rng = np.random.default_rng(variant)
@@ -207,8 +207,10 @@ def false_verdicts_table() -> None:
     header("Seeds, unsteady against steady", "Verdict", *SHAPES, "Lopsided, of most runs too")
     of_four = ("5 against 5", "7 against 7", "14 against 14", "auto", "3 seeds on 4 tasks")
     alike = []
-    for name, variants in [*product(DESIGNS, [2]), *product(of_four, [4])]:
-        *seeds, tasks = design = DESIGNS[name]
+    cases = [(name, design, 2) for name, design in DESIGNS.items()]
+    cases += [(name, DESIGNS[name], 4) for name in of_four]
+    for name, design, variants in [*cases, ("15 against 15", (15, 15, 1), 6)]:
+        *seeds, tasks = design
         label = name if variants == 2 else f"{name}, {variants} variants"
         standard, fewer = Standard(variants - 1), [min(seeds)] * tasks
         if "auto" not in seeds and not standard.can_be_met(fewer):
