@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pong_pg.classroom.course.readers import may_be_course_file
 from pong_pg.networks.policy import NETWORKS
 from pong_pg.playing.policy_file import (
     MAX_POLICY_BYTES,
@@ -105,7 +104,7 @@ def _entrant_at(place: Path, allow_code: bool) -> Entrant:
         raise InputError(f"{place} holds {len(found)} policies. Keep the one that is to play.")
     path = found[0] if found else policy_file(place)
     if not is_our_file(path):  # If it is not from the course either, opening it will say so.
-        return Entrant(str(place), path, "course" if may_be_course_file(path) else None)
+        return Entrant(str(place), path, "course")
 
     content = load_tensors(path, "policy", POLICY_FORMAT, MAX_POLICY_BYTES)
     network, task = content.get("network"), content.get("task")

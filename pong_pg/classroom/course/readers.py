@@ -22,7 +22,7 @@ from torch.nn.utils import vector_to_parameters
 from pong_pg.games.pong import Pong
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
-from pong_pg.playing.policy_file import MAX_POLICY_BYTES, SavedPolicy, load_policy
+from pong_pg.playing.policy_file import MAX_POLICY_BYTES, SavedPolicy
 from pong_pg.settings.declared import GAME_FIELDS
 from pong_pg.settings.values import read_values
 from pong_pg.support.errors import InputError
@@ -31,7 +31,6 @@ from pong_pg.usercode.references import absolute_reference, is_reference
 
 log = logging.getLogger(__name__)
 GAME = Pong(frame_stack=2, actions="two", course_timing=True)
-_LEGACY_START = b"\x8a\x0a" + LEGACY_MAGIC.to_bytes(10, "little")
 _STORAGE_TYPES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2"}
 _STORAGE_TYPES |= {"LongStorage": "<i8", "IntStorage": "<i4", "ByteStorage": "u1"}
 _LAYER_KINDS = {"Conv2d", "Linear", "ReLU", "Sigmoid", "Flatten", "Sequential", "ModuleList"}
@@ -93,24 +92,10 @@ class _Unpickler(pickle._Unpickler):
         return storage
 
 
-def may_be_course_file(path: Path) -> bool:
-    """Whether torch wrote it, or its name suggests a failed copy of such a file."""
-    try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                return any(name.endswith("/data.pkl") for name in archive.namelist())
-        with path.open("rb") as file:
-            start = file.read(512)
-    except Exception:  # a damaged archive can fail in any way
-        return False
-    return _LEGACY_START in start or path.suffix == ".policy"
-
-
 def open_course_policy(path: Path, network: str | None, screens: str | None) -> SavedPolicy:
-    if not may_be_course_file(path):
-        return load_policy(path, network)  # which says what is wrong with it
+    raw = read_checked(path, MAX_POLICY_BYTES)
     if network and is_reference(network):
-        return _open_with_class(path, absolute_reference(network), screens)
+        return _open_with_class(raw, path, absolute_reference(network), screens)
     if network not in (None, "course", "course-binary"):
         raise InputError(
             f"{path} is from the course. Its --network is course, course-binary, or your own "
@@ -121,7 +106,7 @@ def open_course_policy(path: Path, network: str | None, screens: str | None) -> 
             f"{path} is played on the course's screens. Leave out --screens, or name your class "
             "with --network FILE.py:CLASS."
         )
-    policy = _load(read_checked(path, MAX_POLICY_BYTES), path, network or "course")
+    policy = _load(raw, path, network or "course")
     if network is None:
         log.warning(
             "A course policy does not say how its screens were preprocessed, so the course's "
@@ -130,7 +115,7 @@ def open_course_policy(path: Path, network: str | None, screens: str | None) -> 
     return SavedPolicy(policy, GAME)
 
 
-def _open_with_class(path: Path, network: str, screens: str | None) -> SavedPolicy:
+def _open_with_class(raw: bytes, path: Path, network: str, screens: str | None) -> SavedPolicy:
     """The user's class says what the layers do, and the file gives their weights, by name."""
     if screens is None:
         log.warning(
@@ -147,10 +132,8 @@ def _open_with_class(path: Path, network: str, screens: str | None) -> SavedPoli
     trunk: Any = policy.trunk
     if not trunk.has_heads:
         raise InputError(f"{trunk.name} gives {trunk.reading}. Name the class of the whole policy.")
-    raw = read_checked(path, MAX_POLICY_BYTES)
-    with _understanding(raw, path):
-        root, storages = _read_zip(raw) if raw.startswith(b"PK") else _read_legacy(raw)
-        tensors = _weights_for(trunk.module, root, path)
+    with _unpickled(raw, path, trunk.module) as (saved, storages):
+        tensors = _fitted_to(trunk.module, _tensors(saved), path)
         weights = {name: _values(one, storages).reshape(one.shape) for name, one in tensors.items()}
     if any(np.isnan(values).any() for values in weights.values()):
         raise InputError(f"{path} holds weights that are not numbers: its training diverged.")
@@ -158,10 +141,11 @@ def _open_with_class(path: Path, network: str, screens: str | None) -> SavedPoli
     return SavedPolicy(policy, game)
 
 
-def _weights_for(module: torch.nn.Module, root: Any, path: Path) -> dict[str, _Tensor]:
+def _fitted_to(
+    module: torch.nn.Module, tensors: dict[str, _Tensor], path: Path
+) -> dict[str, _Tensor]:
     """The file's tensors that are the module's, by their names in its `state_dict`."""
     wanted = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
-    tensors = _by_name(_the_network(root, path, {tuple(p.shape) for p in module.parameters()}))
     for wrapper in ("module.", "_orig_mod."):  # of DataParallel and torch.compile
         if tensors.keys().isdisjoint(wanted):
             tensors = {name.removeprefix(wrapper): one for name, one in tensors.items()}
@@ -177,22 +161,6 @@ def _weights_for(module: torch.nn.Module, root: Any, path: Path) -> dict[str, _T
     return {name: tensors[name] for name in wanted}
 
 
-def _by_name(root: Any) -> dict[str, _Tensor]:
-    """A saved module's tensors, under the names that its `state_dict` would give them."""
-    if isinstance(root, dict):
-        return {str(name): one for name, one in root.items() if isinstance(one, _Tensor)}
-    tensors: dict[str, _Tensor] = {}
-    waiting = [("", root)]
-    for _ in range(1000):  # a pickle can hold cycles
-        if not waiting:
-            return tensors
-        prefix, module = waiting.pop()
-        own = _by_name(module.state["_parameters"] | module.state["_buffers"])
-        tensors |= {prefix + name: one for name, one in own.items()}
-        waiting += [(f"{prefix}{name}.", m) for name, m in module.state["_modules"].items() if m]
-    raise ValueError("too many modules")
-
-
 def blank_policy(network: str = "course") -> Policy:
     """An untrained policy with the course's network. Making it uses up no random numbers."""
     with torch.random.fork_rng(devices=[]):
@@ -202,14 +170,11 @@ def blank_policy(network: str = "course") -> Policy:
 def _load(raw: bytes, path: Path, network: str) -> Policy:
     policy = blank_policy(network)
     wanted = [tuple(parameter.shape) for parameter in policy.parameters()]
-    with _understanding(raw, path):
-        root, storages = _read_zip(raw) if raw.startswith(b"PK") else _read_legacy(raw)
-        modules = list(_modules(_the_network(root, path, set(wanted))))
+    with _unpickled(raw, path, policy) as (saved, storages):
+        modules = [(kind, fields) for _, kind, fields in _modules(saved)]
         while len(modules) > 1 and modules[0][0] in _WRAPPERS:
             del modules[0]
-        tensors = [tensor for _, fields in modules for tensor in _own_tensors(fields)]
-        if not tensors:
-            raise InputError(f"{path} holds no network's weights. Name a saved policy.")
+        tensors = list(_tensors(saved, buffers=False).values())
         shapes = [tuple(tensor.shape) for tensor in tensors]
         if len(wanted) != len(shapes) or set(wanted) != set(shapes):
             listing = ", ".join("x".join(map(str, shape)) for shape in shapes if len(shape) > 1)
@@ -227,9 +192,16 @@ def _load(raw: bytes, path: Path, network: str) -> Policy:
 
 
 @contextlib.contextmanager
-def _understanding(raw: bytes, path: Path) -> Iterator[None]:
+def _unpickled(
+    raw: bytes, path: Path, like: torch.nn.Module
+) -> Iterator[tuple[Any, dict[str, bytes]]]:
+    """The file's network that is most `like` this one, and the bytes of its tensors."""
     try:
-        yield
+        root, storages = _read_zip(raw) if raw.startswith(b"PK") else _read_legacy(raw)
+        saved = _the_network(root, path, {tuple(p.shape) for p in like.parameters()})
+        if not _shapes(saved):
+            raise InputError(f"{path} holds no network's weights. Name a saved policy.")
+        yield saved, storages
     except InputError:
         raise
     except Exception:  # A pickle that we do not understand can fail in any way.
@@ -245,13 +217,9 @@ def _another_architecture(path: Path, difference: str) -> InputError:
     )
 
 
-def _pickle_name(archive: zipfile.ZipFile) -> str:
-    return next(name for name in archive.namelist() if name.endswith("/data.pkl"))
-
-
 def _read_zip(raw: bytes) -> tuple[Any, dict[str, bytes]]:
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-        name = _pickle_name(archive)
+        name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
         reader = _Unpickler(io.BytesIO(archive.read(name)))
         root, folder = reader.load(), name.removesuffix(".pkl")
         return root, {key: archive.read(f"{folder}/{key}") for key in reader.dtypes}
@@ -287,29 +255,34 @@ def _the_network(root: Any, path: Path, wanted: set[tuple[int, ...]]) -> Any:
 
 
 def _shapes(item: Any) -> set[tuple[int, ...]]:
-    return {tuple(t.shape) for _, fields in _modules(item) for t in _own_tensors(fields)}
+    return {tuple(tensor.shape) for tensor in _tensors(item, buffers=False).values()}
 
 
-def _modules(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each module's class name and fields. A bare state_dict counts as one module."""
+def _modules(root: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each module's place, class name and fields. A bare state_dict counts as one module."""
     if isinstance(root, dict):
-        yield "", {"_parameters": root}
+        yield "", "", {"_parameters": root}
         return
     state = getattr(root, "state", None)
     if not isinstance(state, dict) or "_modules" not in state:
         return
-    waiting = [root]
+    waiting = [("", root)]
     for _ in range(1000):  # a pickle can hold cycles
         if not waiting:
             return
-        module = waiting.pop(0)
-        yield module.name, module.state
-        waiting += module.state["_modules"].values()
+        place, module = waiting.pop(0)
+        yield place, module.name, module.state
+        waiting += [(f"{place}{name}.", m) for name, m in module.state["_modules"].items() if m]
     raise ValueError("too many modules")
 
 
-def _own_tensors(fields: dict[str, Any]) -> list[_Tensor]:
-    return [value for value in fields["_parameters"].values() if isinstance(value, _Tensor)]
+def _tensors(root: Any, buffers: bool = True) -> dict[str, _Tensor]:
+    """A saved module's tensors, under the names that its `state_dict` would give them."""
+    tensors = {}
+    for place, _, fields in _modules(root):
+        own = fields["_parameters"] | (fields.get("_buffers", {}) if buffers else {})
+        tensors |= {f"{place}{name}": one for name, one in own.items() if isinstance(one, _Tensor)}
+    return tensors
 
 
 def _oddity(kind: str, fields: dict[str, Any]) -> str | None:
