@@ -26,8 +26,8 @@ from pong_pg.settings.declared import SurrogateOptions
 from pong_pg.settings.values import Settings
 from pong_pg.support.errors import InputError, RunError, first_line, unknown
 from pong_pg.usercode.loading import Function, UserCode
-from pong_pg.usercode.references import is_reference, parameters_of
-from pong_pg.usercode.signatures import inputs_asked_by
+from pong_pg.usercode.references import is_reference
+from pong_pg.usercode.signatures import inputs_asked_by, parameters_of
 
 # These are flawed on purpose, to be compared with. Whatever uses one says what is wrong with it.
 FLAWS = {
@@ -46,7 +46,7 @@ def flaws_of(settings: Settings) -> list[str]:
 
 def has_course_signature(objective: str) -> bool:
     """Whether it names a function of five or more parameters, whose first is none of our inputs."""
-    parameters = list(parameters_of(objective)) if is_reference(objective) else []
+    parameters = list(parameters_of(objective))
     return len(parameters) >= 5 and parameters[0] not in (*INPUTS, *CREDIT_INPUTS)
 
 

@@ -43,11 +43,10 @@ from pong_pg.training.saved import SAVED
 from pong_pg.usercode.copies import is_copy
 from pong_pg.usercode.references import (
     is_reference,
-    is_whole,
-    parameters_of,
     parse_reference,
     source_of,
 )
+from pong_pg.usercode.signatures import Parameter, parameters_of
 
 DEFAULT_TRIALS = 12
 # A study fills the cores with runs, and has no use for each run's own plot and video.
@@ -375,9 +374,10 @@ def _fitted(span: Range, name: str, settings: Settings) -> Range:
         return span
     if owner == "algo":
         declared = fields_of(declared_algorithm(code).Options)
-        whole = option in declared and is_whole(None, declared[option].type)
+        parameters = {key: Parameter(None, field.type) for key, field in declared.items()}
     else:
-        whole = parameters_of(code).get(option, False)
+        parameters = parameters_of(code)
+    whole = option in parameters and parameters[option].is_whole
     return Range(int(span.low), int(span.high), whole=True) if whole else span
 
 

@@ -30,7 +30,8 @@ import cloudpickle
 import pong_pg
 from pong_pg.support.errors import InputError, first_line
 from pong_pg.support.files import write_tree
-from pong_pg.usercode.references import holds_installed, is_whole
+from pong_pg.usercode.references import holds_installed
+from pong_pg.usercode.signatures import Parameter
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 _LIVE: dict[str, Any] = {}  # the objects that this process has written to files, by fingerprint
@@ -139,7 +140,7 @@ def reference_to(target: Any) -> str:
     parameters = []
     if not inspect.isclass(target):
         for parameter in inspect.signature(target).parameters.values():
-            if is_whole(parameter.default, parameter.annotation):
+            if Parameter(parameter.default, parameter.annotation).is_whole:
                 parameters.append(f"{parameter.name}: int")
             else:
                 parameters.append(parameter.name)

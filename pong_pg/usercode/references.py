@@ -244,35 +244,6 @@ def functions_in(path: Path) -> dict[str, ast.FunctionDef]:
     return functions
 
 
-def parameters_of(reference: str) -> dict[str, bool]:
-    """A function's parameters, and whether each `is_whole`. It is empty if there is no `def`."""
-    path, name = split_reference(reference)
-    function = functions_in(path).get(name)
-    if function is None:
-        return {}
-    parameters = {}
-    for parameter, default in parameters_with_defaults(function):
-        value = default.value if isinstance(default, ast.Constant) else None
-        parameters[parameter.arg] = is_whole(value, getattr(parameter.annotation, "id", None))
-    return parameters
-
-
-def parameters_with_defaults(function: ast.FunctionDef) -> list[tuple[ast.arg, ast.expr | None]]:
-    arguments = function.args
-    parameters = arguments.posonlyargs + arguments.args + arguments.kwonlyargs
-    defaults: list[ast.expr | None] = [*arguments.defaults, *arguments.kw_defaults]
-    while len(defaults) < len(parameters):
-        defaults.insert(0, None)
-    return list(zip(parameters, defaults, strict=True))
-
-
-def is_whole(default: object, annotation: object) -> bool:
-    """Whether a parameter seems to take whole numbers, going by its annotation or its default."""
-    if annotation in (int, "int"):
-        return True
-    return type(default) is int and annotation not in (float, "float")
-
-
 def require_defined(reference: str) -> None:
     """Raises an error that says why, unless importing the file might define the name."""
     path, name = split_reference(reference)

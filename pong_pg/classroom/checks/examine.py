@@ -47,11 +47,10 @@ from pong_pg.support.torchstate import one_thread, plain_torch
 from pong_pg.usercode.loading import Function, UserCode
 from pong_pg.usercode.references import (
     functions_in,
-    is_reference,
     local_modules,
-    parameters_of,
     statements_in,
 )
+from pong_pg.usercode.signatures import parameters_of
 
 # The time limit is for one call. All the calls together may take this many times as long.
 ALL_CALLS_FACTOR = 20
@@ -139,7 +138,7 @@ def examine(
     Raises InputError if it cannot be loaded, and CannotJudge if it can but is to get no mark.
     `on_progress` is called once it is loaded, and then each time that it returns.
     """
-    parameters = list(parameters_of(name)) if is_reference(name) else []
+    parameters = list(parameters_of(name))
     tested: CreditUnderTest | FunctionUnderTest
     findings: list[Finding] = []
     cause = None

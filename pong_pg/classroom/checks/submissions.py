@@ -26,11 +26,11 @@ from pong_pg.usercode.references import (
     defined_in_text,
     functions_in,
     local_modules,
-    parameters_with_defaults,
     split_reference,
     statements_in,
     unreadable_cells,
 )
+from pong_pg.usercode.signatures import parameters_in
 
 log = logging.getLogger(__name__)
 
@@ -278,10 +278,9 @@ def _leaning(name: str) -> int:
 
 
 def _takes_a_clip_range(function: ast.FunctionDef) -> bool:
-    for parameter, default in parameters_with_defaults(function):
-        value = getattr(default, "value", None)
-        is_tiny = isinstance(value, float) and value < 1e-3  # as in log(p + eps)
-        if re.search("(?i)eps|clip", parameter.arg) and not is_tiny:
+    for name, (default, _) in parameters_in(function).items():
+        is_tiny = isinstance(default, float) and default < 1e-3  # as in log(p + eps)
+        if re.search("(?i)eps|clip", name) and not is_tiny:
             return True
     return False
 

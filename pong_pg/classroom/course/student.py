@@ -22,7 +22,7 @@ from pong_pg.rollouts.rollout import Batch
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import UserCode
-from pong_pg.usercode.signatures import defaults_of
+from pong_pg.usercode.signatures import parameters_of
 
 # These are what students call the three numbers that a run supplies.
 _SPELLINGS = {
@@ -145,8 +145,8 @@ class StudentSurrogate(Surrogate):
 
     @classmethod
     def asks_for(cls, objective: str, options: Collection[str]) -> set[str]:
-        parameters = list(defaults_of(objective).items())[5:]
-        meanings = [_meaning_of(name, value) for name, value in parameters if name not in options]
+        parameters = list(parameters_of(objective).items())[5:]
+        meanings = [_meaning_of(name, p.default) for name, p in parameters if name not in options]
         return {meaning for meaning in meanings if meaning}
 
     @classmethod
