@@ -2,7 +2,6 @@
 
 import logging
 import platform
-from collections.abc import Callable
 from importlib import metadata
 from statistics import fmean
 from typing import Any
@@ -11,7 +10,7 @@ from pong_pg.fast.envs import Engine
 from pong_pg.games.game import EpisodeId, Game
 from pong_pg.games.rules import STANDARD_STICKY
 from pong_pg.maths.intervals import mean_estimate
-from pong_pg.playing.policy_file import SavedPolicy, load_policy
+from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.playing.recording import Exhibit, lively_speed, record, side_by_side, write_pictures
 from pong_pg.playing.scoring import play_games, play_on_engine
 from pong_pg.playing.stages import KEPT_AT, SCORES_TO_SHOW, stage_of
@@ -22,7 +21,6 @@ from pong_pg.training.config import Config
 from pong_pg.training.curve import plot_curve
 from pong_pg.training.folder import RunFolder
 from pong_pg.training.trainer import Budget
-from pong_pg.usercode.references import is_reference
 
 log = logging.getLogger(__name__)
 GAMES_FOR_A_CAPTION = 20
@@ -33,14 +31,8 @@ def finish_run(
     config: Config, folder: RunFolder, budget: Budget, seconds: float, facts: dict[str, Any]
 ) -> None:
     """`facts` are further entries for summary.json."""
-
-    def load(name: str) -> SavedPolicy:
-        network = config.network if is_reference(config.network) else None
-        screens = config.screens if is_reference(config.screens) else None
-        return load_policy(folder / name, network, screens)
-
     log.info("Trained for %s steps in %.1f seconds.", f"{budget.steps:,}", seconds)
-    final = load("policy.pt")
+    final = folder.load_policy("policy.pt", config.as_dict())
     game = EpisodeId(config.seed, 0, config.sticky)
     # A summary that is still there describes this very policy, so its scores can be kept.
     earlier = folder.read_summary() if folder.finished else {}
@@ -49,8 +41,13 @@ def finish_run(
     stock_check = earlier.get("stock_check")
     is_scored = plain and len(plain) == config.eval_games and scored_on == config.eval_on
     if config.evaluate and not is_scored:
-        scores = _score(final, config)
-        plain, sticky = scores["plain"], scores.get("sticky")
+        where = "the engine that trained" if config.eval_on == "engine" else "stock Gymnasium"
+        log.info("Scoring whole games on %s.", where)
+        if final.game.stickiness is None:
+            (plain,) = _score(final, config, config.eval_games, [0.0])
+        else:
+            both = [0.0, config.sticky or STANDARD_STICKY]
+            plain, sticky = _score(final, config, config.eval_games, both)
         scored_on = config.eval_on
     if config.evaluate and config.video and scored_on == "engine" and stock_check is None:
         (stock_check,) = play_games(final, [game], workers=1)  # it is the game in the video
@@ -79,34 +76,26 @@ def finish_run(
             record(final, game, folder / "gameplay.mp4", config.video_seconds)
     with optional("progress video"):
         if config.progress_video:
-            _record_progress(config, folder, load, sticky if config.sticky else plain)
+            _record_progress(config, folder, sticky if config.sticky else plain)
     write_json(folder / "summary.json", summary | facts)
     (folder / "summary-previous.json").unlink(missing_ok=True)
 
 
-def _record_progress(
-    config: Config,
-    folder: RunFolder,
-    load: Callable[[str], SavedPolicy],
-    final_scores: list[float] | None,
-) -> None:
+def _record_progress(config: Config, folder: RunFolder, final_scores: list[float] | None) -> None:
     """Shows the run's stages side by side. On Pong, each is named by what it really scores."""
     game = EpisodeId(config.seed, 0, config.sticky)
 
-    def exhibit(name: str, saved: SavedPolicy, scores: list[float] | None = None) -> Exhibit:
+    def exhibit(name: str, file: str, scores: list[float] | None = None) -> Exhibit:
+        saved = folder.load_policy(file, config.as_dict())
         count = min(config.eval_games, GAMES_FOR_A_CAPTION)
-        if not scores and config.eval_on == "engine":
-            scores = play_on_engine(saved, game, count, Engine(config.engine, config.workers))
-        elif not scores:
-            games = [game._replace(number=number) for number in range(count)]
-            scores = play_games(saved, games, workers=config.workers)
+        scores = scores or _score(saved, config, count, [config.sticky])[0]
         title = stage_of(fmean(scores)) if saved.game.has_rallies else name.capitalize()
         return Exhibit(title, saved, game, fmean(scores))
 
     names = [name for name in KEPT_AT if (folder / f"policy-{name}.pt").exists()]
-    first, *kept = (exhibit(x, load(f"policy-{x}.pt")) for x in ("untrained", *names, "midway"))
+    first, *kept = (exhibit(x, f"policy-{x}.pt") for x in ("untrained", *names, "midway"))
     nearest = [min(kept, key=lambda one: abs(one.score - score)) for score in SCORES_TO_SHOW]
-    last = exhibit("final", load("policy.pt"), final_scores)
+    last = exhibit("final", "policy.pt", final_scores)
     by_steps = {one.saved.steps: one for one in (first, *nearest, last)}  # so none shows twice
     exhibits = [by_steps[steps] for steps in sorted(by_steps)]
     speed = max(lively_speed(exhibit.saved, game) for exhibit in exhibits)
@@ -114,22 +103,17 @@ def _record_progress(
     write_pictures(pictures, folder / "progress.mp4", fps, config.video_seconds, speed)
 
 
-def _score(saved: SavedPolicy, config: Config) -> dict[str, list[float]]:
-    """The scores of whole games: "plain" ones, and on Atari also those with "sticky" actions."""
-    protocols = {"plain": 0.0}
-    if saved.game.stickiness is not None:
-        protocols["sticky"] = config.sticky or STANDARD_STICKY
+def _score(
+    saved: SavedPolicy, config: Config, count: int, chances: list[float]
+) -> list[list[float]]:
+    """The scores of `count` whole games, for each of these chances of sticky actions."""
     if config.eval_on == "engine":
-        log.info("Scoring whole games on the engine that trained.")
         engine = Engine(config.engine, config.workers)
-        count = config.eval_games
-        series = {name: EpisodeId(config.seed, 0, sticky) for name, sticky in protocols.items()}
-        return {name: play_on_engine(saved, one, count, engine) for name, one in series.items()}
-    log.info("Scoring whole games on stock Gymnasium.")
-    numbers = range(config.eval_games)
-    games = [EpisodeId(config.seed, n, sticky) for n in numbers for sticky in protocols.values()]
+        firsts = [EpisodeId(config.seed, 0, sticky) for sticky in chances]
+        return [play_on_engine(saved, first, count, engine) for first in firsts]
+    games = [EpisodeId(config.seed, n, sticky) for n in range(count) for sticky in chances]
     scores = play_games(saved, games, workers=config.workers)
-    return {name: scores[i :: len(protocols)] for i, name in enumerate(protocols)}
+    return [scores[i :: len(chances)] for i in range(len(chances))]
 
 
 def _interval(scores: list[float] | None, game: Game) -> list[float] | None:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pong_pg.playing.policy_file import SavedPolicy, load_policy
 from pong_pg.settings.files import RUN_FORMAT, format_config
 from pong_pg.support.errors import InputError, RunError, command, optional
 from pong_pg.support.files import (
@@ -27,6 +28,7 @@ from pong_pg.support.files import (
     writing,
 )
 from pong_pg.support.tensorfiles import load_tensors, save_tensors
+from pong_pg.training.code import code_references
 from pong_pg.training.config import Config
 from pong_pg.training.resolving import unread
 from pong_pg.training.saved import SAVED, as_it_runs, read_config, record_of
@@ -91,21 +93,6 @@ class History:
                 log.warning("%s Training goes on, and no row is lost.", error)
             self._warned = True
         self._rewrite_csv = False
-
-
-def last_steps(path: Path) -> int:
-    """The steps in the last whole row of a metrics.csv that may be growing; 0 if it has none."""
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 2048))
-            return int(file.read().split(b"\n")[-2].split(b",")[1])
-    except (OSError, ValueError, IndexError):
-        return 0
-
-
-def read_columns(folder: Path) -> dict[str, list[float]]:
-    """A run's metrics, by name, with NaN for an empty cell."""
-    return {k: [math.nan if x is None else x for x in cells] for k, cells in _read(folder).items()}
 
 
 def _read(folder: Path) -> Columns:
@@ -254,11 +241,24 @@ class RunFolder:
                 raise InputError(f"{cause}. Delete it, and resume the run.")
         return summary
 
+    def load_policy(self, name: str, settings: dict[str, Any]) -> SavedPolicy:
+        """One of the run's policies. This runs whatever code of a user's `settings` name for it."""
+        code = code_references(settings)
+        return load_policy(self / name, code.get("network"), code.get("screens"))
+
     def steps_so_far(self) -> int:
-        return last_steps(self / "metrics.csv")
+        """The steps in the last whole row of metrics.csv, which may be growing; or else 0."""
+        try:
+            with (self / "metrics.csv").open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 2048))
+                return int(file.read().split(b"\n")[-2].split(b",")[1])
+        except (OSError, ValueError, IndexError):
+            return 0
 
     def read_metrics(self) -> dict[str, list[float]]:
-        return read_columns(self.path)
+        """The run's metrics, by name, with NaN for an empty cell."""
+        columns = _read(self.path).items()
+        return {name: [math.nan if x is None else x for x in cells] for name, cells in columns}
 
 
 def new_folder(parent: str, name: str) -> Path:

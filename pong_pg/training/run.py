@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pong_pg.playing.live import LiveView
-from pong_pg.playing.policy_file import load_policy, pack_policy, save_policy
+from pong_pg.playing.policy_file import pack_policy, save_policy
 from pong_pg.playing.stages import KEPT_AT
 from pong_pg.settings.values import flag
 from pong_pg.support.errors import Diverged, InputError, command, first_line, require_extra
@@ -236,9 +236,8 @@ def _with_the_same_network(config: Config, folder: RunFolder) -> Config:
     """Reads a user's network as it was read when the run began, perhaps by an earlier release."""
     if not is_reference(config.network):
         return config
-    screens = config.screens if is_reference(config.screens) else None
     try:
-        network = load_policy(folder / "policy.pt", config.network, screens).policy.network
+        network = folder.load_policy("policy.pt", config.as_dict()).policy.network
     except InputError:  # it is a new run, or only its checkpoint is left
         return config
     return Config.restored(config.as_dict() | {"network": network}, config.given)

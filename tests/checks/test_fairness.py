@@ -201,7 +201,7 @@ BACKWARDS = """
         ("rewards", "return rewards", "WRONG"),
         ("rewards", "return rewards[-1].expand_as(rewards)", "WRONG"),
         ("rewards", "return rewards.numpy()[::-1].cumsum(0)[::-1]", "sound"),
-        ("rewards", "return rewards[::-1].cumsum(0)[::-1]", "no mark: it is written for NumPy"),
+        ("rewards", "return rewards[::-1].cumsum(0)[::-1]", "no mark: f failed with ValueError"),
         ("rewards, values", "return rewards - values, rewards", "no mark: it returns a tuple"),
         ("rewards, dones, gamma", "return rewards", "no mark: unknown parameter"),
         ("r, v, alive, gamma, lam", "return r - v", "no mark: we do not understand"),

@@ -43,7 +43,7 @@ def test_same_starts_hold_for_later_episodes_too(same_starts, starts):
 
 @pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
 def test_an_updates_first_ratio_is_one(env):
-    config = Config(env=env, num_envs=2, rollout_steps=40, clip=1e-4)
+    config = Config(env=env, num_envs=2, rollout_steps=40, epochs=2, clip=1e-4)
     with open_trainer(config) as trainer:
         trainer.step()
         policy = trainer.policy

@@ -9,7 +9,6 @@ import ast
 import contextlib
 import dis
 import os
-import random
 import re
 import threading
 import time
@@ -17,9 +16,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.classroom.checks.gradients import (
@@ -43,6 +39,7 @@ from pong_pg.maths.objectives import INPUTS
 from pong_pg.rollouts.rollout import NAMES
 from pong_pg.support import heartbeat
 from pong_pg.support.errors import InputError, MachineError, RunError
+from pong_pg.support.randomness import seed_all
 from pong_pg.support.torchstate import one_thread, plain_torch
 from pong_pg.usercode.loading import Function, UserCode
 from pong_pg.usercode.references import (
@@ -114,9 +111,7 @@ def examine_in_worker(
     """
     progress = _Progress(time_limit, loaded)
     threading.Thread(target=progress.allow_for_a_busy_machine, daemon=True).start()
-    random.seed(0)  # so that a function that uses random numbers gets the same mark each time
-    np.random.seed(0)
-    torch.default_generator.manual_seed(0)
+    seed_all(0, "cpu")  # so that a function that uses random numbers gets the same mark each time
     with contextlib.ExitStack() as stack:
         if folder:
             os.chdir(folder)
@@ -223,9 +218,11 @@ def _doubts(
     if isinstance(tested, FunctionUnderTest):
         yield from _doubts_about_inputs(fault, tested.surrogate, code)
     if cause and not _is_its_own(cause, code):
+        is_credit = isinstance(tested, CreditUnderTest)
+        inputs = "inputs are torch tensors of" if is_credit else "rollouts have"
         yield (
             f"{faults[-1].text} That may be a mistake, or it may need a package, a file, a GPU or "
-            f"inputs that we do not give it. Our rollouts have {STEPS} steps and {ENVS} envs."
+            f"inputs that we do not give it. Our {inputs} {STEPS} steps and {ENVS} envs."
         )
     for name, reason in code.gaps.stale_values.items():
         if name != "device":  # we set that one on purpose

@@ -391,20 +391,4 @@ class CreditUnderTest:
                     f"it returns {_describe(self._watched.result)}. A credit function returns just "
                     f"the advantages, (T steps, N envs), which here is {rewards.shape}."
                 ) from error
-            if self._runs_on(rewards) or self._runs_on(rewards[:, 0]):
-                raise CannotJudge(
-                    "it is written for NumPy arrays, or for one env at a time. A credit function "
-                    "is given torch tensors (T steps, N envs)."
-                ) from error
             raise
-
-    def _runs_on(self, array: np.ndarray) -> bool:
-        """Whether it returns something when each of its inputs is an array like this one."""
-        assert self.function
-        numbers = ("discount", "gae_lambda")
-        inputs = {name: 0.9 if name in numbers else array.copy() for name in self.inputs}
-        try:
-            with self.function.running():
-                return self.function.bound(**inputs) is not None
-        except RunError:
-            return False

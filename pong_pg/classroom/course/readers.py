@@ -278,7 +278,7 @@ def _modules(root: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
 
 def _tensors(root: Any, buffers: bool = True) -> dict[str, _Tensor]:
     """A saved module's tensors, under the names that its `state_dict` would give them."""
-    tensors = {}
+    tensors: dict[str, _Tensor] = {}
     for place, _, fields in _modules(root):
         own = fields["_parameters"] | (fields.get("_buffers", {}) if buffers else {})
         tensors |= {f"{place}{name}": one for name, one in own.items() if isinstance(one, _Tensor)}
