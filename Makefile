@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# PyPI's torch for Linux brings gigabytes of CUDA. For a GPU, give TORCH_INDEX=https://pypi.org/simple.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := $(VENV)/bin
 
 .PHONY: train test test-slow test-windows test-arm lint
@@ -29,6 +31,9 @@ lint: $(VENV)/.test-installed
 $(VENV)/.installed: requirements.txt pyproject.toml
 	$(BIN)/python .ci/supported.py 2>/dev/null || { $(PYTHON) .ci/supported.py && $(PYTHON) -m venv --clear $(VENV); }
 	$(BIN)/python -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv --clear $(VENV)
+ifeq ($(shell uname),Linux)
+	$(BIN)/python -m pip install -q --no-deps --retries 1 --index-url $(TORCH_INDEX) $(shell grep ^torch requirements.txt)
+endif
 	$(BIN)/python -m pip install -q -r requirements.txt
 	touch $@
 

@@ -115,9 +115,7 @@ class Algorithm(ABC):
         ratio = (new.log_prob(samples.actions) - samples.old_log_probs).exp()
         clipped = (ratio - 1).abs() > self.surrogate.epsilon
         kl = type(new)(samples.old_logits).kl(new)
-        weights = 1.0 if samples.weights is None else samples.weights
-        kl, clipped = kl * weights, clipped * weights
-        return {"kl": kl.mean().item(), "clip_fraction": clipped.mean().item()}
+        return {"kl": kl.mean().item(), "clip_fraction": clipped.float().mean().item()}
 
     @torch.no_grad()
     def distance_moved(self, batch: Batch) -> Metrics:

@@ -42,10 +42,10 @@ def checked_gradient(output: Tensor, parameters: Sequence[Tensor]) -> tuple[Tens
 class Optimiser:
     """Moves `parameters` by Adam, except that those among `matrices` are moved by Muon.
 
-    Adam's step is long in a few directions of a matrix. Muon's is equally long in all of them, so
-    rare situations are learned as quickly as common ones. A gradient that is longer than `max_norm`
-    is scaled down to it, unless that is 0. `weight_decay` shrinks the matrices a little with each
-    step. Given a `pool` of threads, a compiled twin of `TorchSteps` takes the steps.
+    Adam's step is long in a few directions of a matrix. Muon's is equally long in all of them.
+    A gradient that is longer than `max_norm` is scaled down to it, unless that is 0. `weight_decay`
+    shrinks the matrices a little with each step. Given a `pool` of threads, a compiled twin of
+    `TorchSteps` takes the steps.
     """
 
     def __init__(

@@ -11,18 +11,13 @@ from torch.nn.functional import mse_loss
 
 from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.metrics import Metrics, averaged
+from pong_pg.algorithms.thinning import thinned
 from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.objectives import clip, probability_ratio
 from pong_pg.maths.schedules import Progress
 from pong_pg.rollouts.rollout import Batch, Rollout
 from pong_pg.settings.declared import PPOOptions
-
-
-def weigh_gradients(weights: Tensor, logits: Tensor, values: Tensor | None) -> None:
-    """Scale each sample's gradient on its way back, so that a loss need not know of the weights."""
-    logits.register_hook(lambda slopes: None if slopes is None else slopes * weights[:, None])
-    if values is not None:
-        values.register_hook(lambda slopes: slopes * weights)
+from pong_pg.usercode.references import is_reference
 
 
 class PPO(Algorithm, name="ppo"):
@@ -57,10 +52,11 @@ class PPO(Algorithm, name="ppo"):
 
         steps: list[Metrics] = []
         size, share = optimisation.minibatch_size, options.sample_share
-        for samples in batch.minibatches(size, options.epochs, self.rng, self.after_epoch, share):
-            logits, values = policy(samples.inputs)
-            if samples.weights is not None:
-                weigh_gradients(samples.weights, logits, values)
+        # A loss of your own may do anything with its samples, and --stop-kl measures them all.
+        is_ours = type(self).loss is PPO.loss and not is_reference(self.surrogate.options.objective)
+        is_mean = is_ours and not options.stop_kl
+        for minibatch in batch.minibatches(size, options.epochs, self.rng, self.after_epoch):
+            samples, logits, values = thinned(policy, minibatch, share, self.rng, is_mean)
             new = policy.distribution(logits)
             if options.stop_kl and steps and self.distance(new, samples)["kl"] > options.stop_kl:
                 break

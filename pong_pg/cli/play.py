@@ -168,7 +168,7 @@ def _parser() -> Parser:
         metavar="FILE.png",
         help="score no games, but draw a convolutional network's first filters, and how each of "
         "its convolutions responds to a moment of a real game. For a run folder, it also "
-        "draws the filters before training. The shipped policies have no filters",
+        "draws the filters before training",
     )
     parser.add_argument(
         "--pipeline",

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,9 +21,6 @@ from pong_pg.maths.schedules import Progress, rising_discount
 from pong_pg.settings.declared import CreditOptions
 from pong_pg.support.errors import InputError, RunError
 from pong_pg.usercode.loading import Function
-
-# `thinned` adds this share of the advantages' mean size to each, so that no weight is huge.
-LEAST_PRIORITY = 0.25
 
 
 class Rollout(NamedTuple):
@@ -59,12 +56,9 @@ class Batch(NamedTuple):
     returns: Tensor
     """What the critic should have predicted."""
     rewards: Tensor
-    weights: Tensor | None = None
-    """How much each sample counts, if the batch has been `thinned`."""
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        columns: list[Any] = [None if column is None else function(column) for column in self]
-        return Batch(*columns)
+        return Batch(*map(function, self))
 
     def take(self, rows: Tensor | slice) -> "Batch":
         if isinstance(rows, slice) or not rows.is_cpu:
@@ -78,39 +72,20 @@ class Batch(NamedTuple):
         epochs: int,
         rng: np.random.Generator,
         after_epoch: Callable[[], None] = lambda: None,
-        share: float = 1.0,
     ) -> Iterator["Batch"]:
         """Yield every sample once in each epoch, in shuffled parts of at most `size`.
 
-        A size of 0, or one that holds them all, yields the whole batch, in order. With a `share`
-        below 1, there are as many parts, but each epoch has a newly `thinned` batch to fill them.
+        A size of 0, or one that holds them all, yields the whole batch, in order.
         """
         parts = math.ceil(len(self.actions) / size) if size else 1
         for _ in range(epochs):
-            batch = self.thinned(max(round(share * len(self.actions)), parts), rng)
             if parts == 1:
-                yield batch
+                yield self
             else:
-                order = torch.from_numpy(rng.permutation(len(batch.actions)))
+                order = torch.from_numpy(rng.permutation(len(self.actions)))
                 # The parts are equal, since a few left-over samples would make a noisy step.
-                yield from map(batch.take, order.to(self.actions.device).tensor_split(parts))
+                yield from map(self.take, order.to(self.actions.device).tensor_split(parts))
             after_epoch()
-
-    def thinned(self, count: int, rng: np.random.Generator) -> "Batch":
-        """Draw `count` samples, favouring those with large advantages, which teach the most.
-
-        Each is weighted by the inverse of its chance, so a weighted mean of them is an unbiased
-        estimate of the whole batch's mean.
-        """
-        if count >= len(self.actions):
-            return self
-        sizes = self.advantages.abs().cpu().numpy().astype(float)
-        priorities = sizes + LEAST_PRIORITY * (sizes.mean() or 1)
-        # Evenly spaced draws vary less than independent ones.
-        marks = (np.arange(count) + rng.random()) * priorities.sum() / count
-        rows = priorities.cumsum()[:-1].searchsorted(marks)
-        weights = torch.from_numpy(priorities.mean() / priorities[rows]).to(self.advantages)
-        return self.take(torch.from_numpy(rows).to(self.actions.device))._replace(weights=weights)
 
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ from gymnasium.vector import AutoresetMode
 import pong_pg
 from pong_pg import Config
 from pong_pg.algorithms import trpo
-from pong_pg.algorithms.ppo import weigh_gradients
+from pong_pg.algorithms.ppo import PPO
+from pong_pg.algorithms.thinning import thinned
 from pong_pg.games.vector import GymEnvs
 from pong_pg.maths.distributions import Gaussian
 from pong_pg.maths.schedules import Progress
@@ -153,15 +154,48 @@ def test_the_course_preset_is_the_notebooks():
         assert trainer.step()["window_score"] < 0
 
 
-def test_a_thinned_batch_gives_the_whole_batchs_gradient_on_average():
+def mean_loss(logits, values, samples):
+    return (logits[:, 0] * samples.advantages + (values - samples.returns) ** 2).mean()
+
+
+def comparing_loss(logits, values, samples):
+    ranks = samples.advantages.argsort().argsort() / len(values)
+    return (logits[:, 0].softmax(0) * ranks).sum() + values.std()
+
+
+@pytest.mark.parametrize(("loss", "is_mean"), [(mean_loss, True), (comparing_loss, False)])
+def test_thinning_gives_the_whole_minibatchs_gradient_on_average(loss, is_mean):
     torch.manual_seed(0)
-    advantages, rng = torch.randn(200) ** 3, np.random.default_rng(0)
-    batch = Batch(*[torch.arange(200)] * 4, advantages, advantages, advantages)
-    logits, total = torch.zeros(200, 1, requires_grad=True), torch.zeros(200, 1)
-    for samples in batch.minibatches(100, 2000, rng, share=0.25):
-        assert len(samples.actions) == 25
-        own = logits[samples.inputs]
-        weigh_gradients(samples.weights, own, None)
-        total += torch.autograd.grad((own[:, 0] * samples.advantages).mean(), logits)[0] / 4000
-    assert (total[:, 0] - advantages / 200).norm() < 0.02 * (advantages / 200).norm()
-    assert samples.advantages.abs().mean() > 1.5 * advantages.abs().mean()
+    advantages, rng = torch.randn(100) ** 3, np.random.default_rng(0)
+    batch = Batch(*[torch.arange(100)] * 4, advantages, advantages, advantages)
+    table = torch.randn(100, 2, requires_grad=True)
+
+    def gradient(share):
+        def policy(rows):
+            return table[rows, :1], table[rows, 1]
+
+        samples, logits, values = thinned(policy, batch, share, rng, is_mean)
+        return torch.autograd.grad(loss(logits, values, samples), table)[0]
+
+    whole, drawn = gradient(1), torch.stack([gradient(0.25) for _ in range(2000)])
+    assert drawn.any(2).sum(1).max() <= 25
+    assert ((drawn.mean(0) - whole).norm(dim=0) < 0.1 * whole.norm(dim=0)).all()
+
+
+def test_a_loss_of_your_own_sees_every_sample_and_learns_as_ours_does():
+    sizes = set()
+
+    class Own(PPO):
+        def loss(self, new, values, samples):
+            sizes.add(len(samples.actions))
+            return super().loss(new, values, samples)
+
+    weights = []
+    settings = dict(env="CartPole-v1", num_envs=4, rollout_steps=16, minibatch_size=32, epochs=1)
+    for kind in (PPO, Own):
+        with open_trainer(Config(**settings, sample_share=0.25, seed=1, workers=1)) as trainer:
+            trainer.algorithm.__class__ = kind
+            trainer.step()
+            weights.append(torch.nn.utils.parameters_to_vector(trainer.policy.parameters()))
+    assert sizes == {32}
+    torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
