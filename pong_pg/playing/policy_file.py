@@ -38,7 +38,7 @@ from pong_pg.usercode.references import (
     without_folder,
 )
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 3  # it goes with SETTINGS_FORMAT, since a policy lists the rules of its game
 MAX_POLICY_BYTES = 512 * 2**20
 SHIPPED_POLICY = Path(__file__).with_name("pretrained.pt")
 SHIPPED = {"shipped": SHIPPED_POLICY, "shipped-self-play": SHIPPED_POLICY.with_stem("self-play")}

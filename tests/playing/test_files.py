@@ -85,7 +85,7 @@ def test_damaged_content_gives_a_clear_error_or_an_agent_that_acts(data):
 
 
 def test_a_newer_format_a_huge_file_and_a_checkpoint_are_named(tiny_run, monkeypatch):
-    torch.save(torch.load(SHIPPED_POLICY) | {"format_version": 2}, "newer.pt")
+    torch.save(torch.load(SHIPPED_POLICY) | {"format_version": 99}, "newer.pt")
     with pytest.raises(pong_pg.InputError, match="Upgrade"):
         pong_pg.load("newer.pt")
     with pytest.raises(pong_pg.InputError, match="is a checkpoint"):

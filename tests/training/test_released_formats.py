@@ -9,8 +9,10 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+import torch
 
 import pong_pg
+from pong_pg.playing.policy_file import open_policy, pack_policy, save_policy
 from pong_pg.settings.declared import BEFORE_IT_EXISTED, FIELDS
 from pong_pg.studies.study import load_study
 from pong_pg.training.folder import RunFolder
@@ -110,7 +112,10 @@ def test_a_newer_format_is_refused(release, cli, file):
 
 
 def entries_of(path):
-    """A config's or a study's format, and the names of all its entries."""
+    """A file's format, and the names of all its entries."""
+    if path.suffix == ".pt":
+        content = torch.load(path)
+        return content["format_version"], {*content, *content["task"]}
     if path.suffix == ".toml":
         content = tomllib.loads(path.read_text())
         return content["format_version"], set(content)
@@ -119,10 +124,11 @@ def entries_of(path):
     return content["format_version"], {*content, *variant, *variant["settings"]}
 
 
-@pytest.mark.parametrize("name", ["config.toml", "study.json"])
+@pytest.mark.parametrize("name", ["config.toml", "study.json", "policy.pt"])
 def test_a_file_with_entries_that_no_release_wrote_has_a_higher_format(name):
     RunFolder(Path()).write_config(pong_pg.Config())
     load_study(DATA / "release-1" / "study").save(Path())
+    save_policy(Path("policy.pt"), pack_policy(open_policy(DATA / "release-1" / "policy.pt")))
     version, entries = entries_of(Path(name))
     versions, known = zip(*map(entries_of, DATA.rglob(name)), strict=True)
     assert entries <= set().union(*known) or version > max(versions)
