@@ -54,7 +54,7 @@ class Accelerator:
         return self.wrap(module)
 
     def call(
-        self, function: Callable[..., Any], plain: Callable[[], Any], *args: Any, **kwargs: Any
+        self, function: Callable[..., Any], plain: Callable[[], Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         """`function(*args, **kwargs)`, or else `plain()`, which must do the same."""
         try:

@@ -375,8 +375,8 @@ class Optimisation:
     optimiser: str = setting(
         "adam",
         "the rule that turns gradients into steps. adam: Adam for all weights; muon: for the "
-        "hidden layers, Muon, which evens a step out so that rare patterns are learned as "
-        "quickly as common ones, and Adam for the rest",
+        "hidden layers, Muon, which makes a step equally long in all of a matrix's directions, "
+        "and Adam for the rest",
         choices=("adam", "muon"),
         only_for=readers.HIDDEN_LAYERS,
     )

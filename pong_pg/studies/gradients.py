@@ -18,7 +18,6 @@ from pong_pg.maths.distributions import Distribution
 from pong_pg.maths.intervals import ALPHA
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.networks.policy import Policy
-from pong_pg.playing.policy_file import load_policy
 from pong_pg.rollouts.rollout import Batch, Credit, Rollout
 from pong_pg.settings.declared import SurrogateOptions
 from pong_pg.settings.values import Settings, take
@@ -26,7 +25,7 @@ from pong_pg.studies.results import RunResult
 from pong_pg.studies.statistics import Interval
 from pong_pg.support.errors import InputError
 from pong_pg.support.heartbeat import beat
-from pong_pg.training.code import code_references, kept_env
+from pong_pg.training.code import kept_env
 from pong_pg.training.config import Config
 from pong_pg.training.trainer import Trainer, open_trainer
 
@@ -145,8 +144,7 @@ def noise_to_signal(gradients: np.ndarray) -> Interval:
 @contextlib.contextmanager
 def _taken_up(run: RunResult, stage: str) -> Iterator[Trainer]:
     """A trainer with one of the run's policies, its schedules of halfway, and games under way."""
-    network = code_references(run.settings).get("network")
-    saved = load_policy(run.folder / f"policy-{stage}.pt", network)
+    saved = run.folder.load_policy(f"policy-{stage}.pt", run.settings)
     if saved.greedy:
         raise InputError("episodic PPO has no advantage or ratio for each step.")
     changes = {"init": "", "measure": False, "device": "cpu", "workers": 1, "threads": 1}
