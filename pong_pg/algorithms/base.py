@@ -14,6 +14,7 @@ from torch.nn.functional import mse_loss
 
 from pong_pg.algorithms.metrics import MeasuredCredit, Metrics
 from pong_pg.algorithms.optimiser import Optimiser
+from pong_pg.algorithms.smoothing import smoothings_for
 from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.games.game import Envs
 from pong_pg.maths.distributions import Distribution
@@ -60,8 +61,10 @@ class Algorithm(ABC):
     def __post_init__(self) -> None:
         policy, own = self.policy, self.optimisation
         matrices = policy.hidden_matrices() if own.optimiser == "muon" else []
+        smoothings = smoothings_for(policy, own.smoothing)
+        how = own.max_grad_norm, matrices, policy.pool, own.weight_decay, smoothings
         self.optimiser, self.critic_optimiser = (
-            Optimiser(parameters, own.max_grad_norm, matrices, policy.pool, own.weight_decay)
+            Optimiser(parameters, *how)
             for parameters in (self.trained_parameters(), policy.critic_parameters())
         )
 

@@ -1,13 +1,15 @@
 """The step that follows a gradient: torch's Adam and Muon, with clipping, and a NaN guard."""
 
+import contextlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from pong_pg.algorithms.smoothing import Smoothing
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.support.errors import Diverged
 from pong_pg.support.heartbeat import beat
@@ -55,7 +57,9 @@ class Optimiser:
         matrices: Collection[Tensor] = (),
         pool: "ThreadPool | None" = None,
         weight_decay: float = 0.0,
+        smoothings: Mapping[Tensor, Smoothing] | None = None,
     ) -> None:
+        self.smoothings = smoothings or {}
         self.parameters = list(parameters)
         self.max_norm = max_norm
         self.weight_decay = weight_decay
@@ -79,8 +83,25 @@ class Optimiser:
         if self.weight_decay:
             for matrix in self.matrices:
                 matrix.detach().mul_(1 - min(MUON_SCALE * learning_rate * self.weight_decay, 1))
-        self.steps.take(gradient, learning_rate)
+        with self._smoothed(gradient):
+            self.steps.take(gradient, learning_rate)
         return norm
+
+    @contextlib.contextmanager
+    def _smoothed(self, gradient: Tensor) -> Iterator[None]:
+        """Blurs the gradient before a step, and afterwards the step. See smoothing.py."""
+        starts, end = [], 0
+        for parameter in self.parameters:
+            end += parameter.numel()
+            if smoothing := self.smoothings.get(parameter):
+                weight = parameter.detach()
+                smoothing.blur(gradient[end - weight.numel() : end].view(weight.shape))
+                starts.append((smoothing, weight, weight.clone()))
+        yield
+        for smoothing, weight, start in starts:
+            weight -= start
+            smoothing.blur(weight)
+            weight += start
 
     def state_dict(self) -> dict[str, Any]:
         """The running means of the gradient and of its square, each as one vector."""

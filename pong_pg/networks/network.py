@@ -98,6 +98,8 @@ class Network(nn.Module):
     """Whether rollouts hold whole observations, because `encode` does not make them tiny."""
     searchable: ClassVar[bool] = True
     """Whether it has few enough weights for episodic PPO to search them."""
+    has_maps: ClassVar[bool] = False
+    """Whether a dense layer may read maps, so that --smoothing can act on it."""
     prefers_gpu = False
     has_twin = False
     """Whether compiled code may be able to stand in for it. See fast/twins.py."""
@@ -156,6 +158,7 @@ class ScreenNetwork(Network):
 
     reads = "screens"
     searchable = False
+    has_maps = True
     prefers_gpu = True
     uses_past_actions = False
     least_side: ClassVar[int] = 1

@@ -135,6 +135,7 @@ class PongNetwork(PongScreenNetwork):
     """The screen's convolution, its fine detail and the recent actions, then two dense layers."""
 
     features = HIDDEN
+    has_maps = False
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__(spaces)

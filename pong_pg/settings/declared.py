@@ -436,6 +436,13 @@ class Optimisation:
         high=10,
         only_for=[readers.HIDDEN_LAYERS, readers.MUON],
     )
+    smoothing: float = setting(
+        0.0,
+        "how strongly to blur the steps of a dense layer that reads a convolution's maps or a flat "
+        "screen, so that neighbouring places learn together; 0 does not, and 1 is usual",
+        high=3,
+        only_for=[readers.HIDDEN_LAYERS, readers.MAPS],
+    )
     max_grad_norm: float = setting(
         0.5,
         "a gradient that is longer than this is scaled down to this length; 0 never does so",
@@ -677,5 +684,6 @@ BEFORE_IT_EXISTED: Settings = {
     "screens": "pong",
     "search_narrowing": 1.0,
     "self_play": False,
+    "smoothing": 0.0,
     "weight_decay": 0.0,
 }

@@ -20,6 +20,8 @@ class Run:
     """pong, atari or vector."""
     skips_at_random: bool
     """Whether its Atari id holds each action for a random number of frames."""
+    has_maps: bool
+    """Whether its network may have a dense layer that reads maps."""
     algorithm: str
     """The built-in algorithm whose update it runs, or else OWN_ALGORITHM."""
     has_built_in_loss: bool
@@ -122,6 +124,10 @@ HIDDEN_LAYERS = Reader(
     "gradient steps on hidden layers, which episodic PPO never takes, and TRPO takes only with "
     "--critic separate",
     _steps_hidden_layers,
+)
+MAPS = Reader(
+    "networks with a dense layer that reads a convolution's maps or a flat screen",
+    lambda run: run.has_maps,
 )
 MUON = Reader("--optimiser muon", lambda run: run.optimiser == "muon")
 SCHEDULED_RATE = Reader("algorithms that schedule a learning rate", _follows_schedule)

@@ -189,6 +189,7 @@ def _parts_of(settings: Settings, algorithm: type[Algorithm]) -> Run:
         settings=settings,
         game=game_class(settings["env"]).kind,
         skips_at_random=atari_id is not None and atari_id.env_frame_skip is None,
+        has_maps=network_class(settings["network"]).has_maps,
         algorithm=running or OWN_ALGORITHM,
         has_built_in_loss=running is not None and "loss" not in replaced,
         own_words=words,

@@ -29,6 +29,7 @@ from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.rollouts.collector import Collector
 from pong_pg.rollouts.rollout import Credit, Rollout
 from pong_pg.settings.declared import Optimisation, RolloutOptions, SurrogateOptions
+from pong_pg.settings.readers import MAPS
 from pong_pg.settings.values import fields_of, take
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.heartbeat import beat
@@ -345,6 +346,8 @@ def _make_algorithm(config: Config, policy: Policy, meter: Meter | None) -> Algo
     rng = np.random.default_rng(config.seed)
     algorithm = kind(policy, credit, surrogate, take(Optimisation, settings), options, rng)
 
+    if config.smoothing and "smoothing" in config.given and not algorithm.optimiser.smoothings:
+        raise InputError(f"--smoothing is for {MAPS.name}, and this one has none. Leave it out.")
     # A user's functions are tried on made-up samples, so that a mistake shows before any work.
     if credit.function:
         credit.try_out(config.rollout_steps, config.num_envs, policy.device)
