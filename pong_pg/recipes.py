@@ -226,15 +226,17 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
 
     # Pong with any ordinary convolutional network. A rollout must be long enough to hold a shot and
     # the point that it wins, since such a critic is slow to predict one that it has not seen.
-    # A heavier value loss and a third screen win sooner, as the quick row needs, but end no higher.
+    # Much entropy keeps a run from settling for a risky shot, and must be gone well before the
+    # learning rate is, or the policy ends still hesitant.
     ("pong", "cnn", "ppo", "default"): CNN | PPO | dict(
-        steps=16_000_000, num_envs=1024, rollout_steps=32, minibatch_size=4096, epochs=1,
-        lr=3e-3, entropy=0.012, discount=0.992, final_discount=0.999,
-        frame_stack=2, gae_lambda=0.92, weight_decay=0.08, sample_share=0.25,
+        steps=17_000_000, num_envs=1024, rollout_steps=32, minibatch_size=8192, epochs=1,
+        lr=5.5e-3, entropy=0.05, discount=0.975, final_discount=0.9993,
+        entropy_schedule="quadratic", gae_lambda=0.88, weight_decay=0.08, noop_max=120,
+        smoothing=1.0, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
-        steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
-        lr=5e-3, entropy=0.05, discount=0.98,
+        steps=1_800_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.05, discount=0.98, smoothing=0.5,
         frame_stack=3, gae_lambda=0.8, value_weight=10.0, weight_decay=0.04, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(

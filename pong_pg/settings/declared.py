@@ -397,7 +397,8 @@ class Optimisation:
     lr_schedule: str = setting(
         "linear",
         "how the learning rates shrink during the run. constant: they do not; linear: evenly, to "
-        "0 at the end; exponential: by --lr-decay after each update",
+        "0 at the end; quadratic: to 0 as well, but sooner; exponential: by --lr-decay after each "
+        "update",
         choices=SCHEDULES,
         only_for=readers.SCHEDULED_RATE,
     )
@@ -439,7 +440,7 @@ class Optimisation:
     smoothing: float = setting(
         0.0,
         "how strongly to blur the steps of a dense layer that reads a convolution's maps or a flat "
-        "screen, so that neighbouring places learn together; 0 does not, and 1 is usual",
+        "screen, so that neighbouring places learn together; 0 does not, and 1 is strong",
         high=3,
         only_for=[readers.HIDDEN_LAYERS, readers.MAPS],
     )
