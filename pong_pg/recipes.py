@@ -235,8 +235,8 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         smoothing=1.0, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "quick"): QUICK_CNN | PPO | dict(
-        steps=1_800_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
-        lr=5e-3, entropy=0.05, discount=0.98, smoothing=0.5,
+        steps=2_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=5e-3, entropy=0.05, discount=0.98,
         frame_stack=3, gae_lambda=0.8, value_weight=10.0, weight_decay=0.04, sample_share=0.25,
     ),
     ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
