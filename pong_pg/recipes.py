@@ -88,6 +88,8 @@ NETWORK_FOR_FLAT_SCREENS = "mlp"
 SCORING_OF_PONG: Values = dict(eval_on="engine", eval_games=100)
 # These hold whichever row is used, because the family cannot work without them.
 NETWORK_NEEDS: dict[str, Values] = {"course": dict(actions="two", frame_stack=2)}
+# Muon's long steps need --centring on any screens but these, and their differences.
+SCREENS_WITH_A_BLACK_BACKGROUND = ("pong", "course", "karpathy")
 # PPO's quick row is just long enough for the network "cnn". Yours may learn more slowly, and with
 # no LayerNorm it may lurch. So in that row it gets more steps, smaller ones, and every sample.
 OWN_NETWORK_IN_QUICK_PPO: Values = dict(

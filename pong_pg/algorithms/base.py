@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
+from pong_pg.algorithms.filters import filters_for
 from pong_pg.algorithms.metrics import MeasuredCredit, Metrics
 from pong_pg.algorithms.optimiser import Optimiser
-from pong_pg.algorithms.smoothing import smoothings_for
 from pong_pg.algorithms.surrogate import Surrogate
 from pong_pg.games.game import Envs
 from pong_pg.maths.distributions import Distribution
@@ -61,8 +61,8 @@ class Algorithm(ABC):
     def __post_init__(self) -> None:
         policy, own = self.policy, self.optimisation
         matrices = policy.hidden_matrices() if own.optimiser == "muon" else []
-        smoothings = smoothings_for(policy, own.smoothing)
-        how = own.max_grad_norm, matrices, policy.pool, own.weight_decay, smoothings
+        filters = filters_for(policy, own.smoothing, own.centring)
+        how = own.max_grad_norm, matrices, policy.pool, own.weight_decay, filters
         self.optimiser, self.critic_optimiser = (
             Optimiser(parameters, *how)
             for parameters in (self.trained_parameters(), policy.critic_parameters())

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from pong_pg.algorithms.smoothing import Smoothing
+from pong_pg.algorithms.filters import Filter
 from pong_pg.maths.trust_region import flat_gradient
 from pong_pg.support.errors import Diverged
 from pong_pg.support.heartbeat import beat
@@ -57,9 +57,9 @@ class Optimiser:
         matrices: Collection[Tensor] = (),
         pool: "ThreadPool | None" = None,
         weight_decay: float = 0.0,
-        smoothings: Mapping[Tensor, Smoothing] | None = None,
+        filters: Mapping[Tensor, Filter] | None = None,
     ) -> None:
-        self.smoothings = smoothings or {}
+        self.filters = filters or {}
         self.parameters = list(parameters)
         self.max_norm = max_norm
         self.weight_decay = weight_decay
@@ -83,24 +83,24 @@ class Optimiser:
         if self.weight_decay:
             for matrix in self.matrices:
                 matrix.detach().mul_(1 - min(MUON_SCALE * learning_rate * self.weight_decay, 1))
-        with self._smoothed(gradient):
+        with self._filtered(gradient):
             self.steps.take(gradient, learning_rate)
         return norm
 
     @contextlib.contextmanager
-    def _smoothed(self, gradient: Tensor) -> Iterator[None]:
-        """Blurs the gradient before a step, and afterwards the step. See smoothing.py."""
+    def _filtered(self, gradient: Tensor) -> Iterator[None]:
+        """Filters the gradient before a step, and afterwards the step. See filters.py."""
         starts, end = [], 0
         for parameter in self.parameters:
             end += parameter.numel()
-            if smoothing := self.smoothings.get(parameter):
+            if its_filter := self.filters.get(parameter):
                 weight = parameter.detach()
-                smoothing.blur(gradient[end - weight.numel() : end].view(weight.shape))
-                starts.append((smoothing, weight, weight.clone()))
+                its_filter.apply(gradient[end - weight.numel() : end].view(weight.shape))
+                starts.append((its_filter, weight, weight.clone()))
         yield
-        for smoothing, weight, start in starts:
+        for its_filter, weight, start in starts:
             weight -= start
-            smoothing.blur(weight)
+            its_filter.apply(weight)
             weight += start
 
     def state_dict(self) -> dict[str, Any]:

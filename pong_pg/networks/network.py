@@ -99,7 +99,7 @@ class Network(nn.Module):
     searchable: ClassVar[bool] = True
     """Whether it has few enough weights for episodic PPO to search them."""
     has_maps: ClassVar[bool] = False
-    """Whether a dense layer may read maps, so that --smoothing can act on it."""
+    """Whether it may have the layers that --smoothing and --centring act on."""
     prefers_gpu = False
     has_twin = False
     """Whether compiled code may be able to stand in for it. See fast/twins.py."""

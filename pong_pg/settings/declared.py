@@ -444,6 +444,12 @@ class Optimisation:
         high=3,
         only_for=[readers.HIDDEN_LAYERS, readers.MAPS],
     )
+    centring: bool = setting(
+        False,
+        "keep steps from changing the sum of each of the first convolution's kernels, so that a "
+        "background which is not black cannot switch them off for good",
+        only_for=[readers.HIDDEN_LAYERS, readers.MAPS],
+    )
     max_grad_norm: float = setting(
         0.5,
         "a gradient that is longer than this is scaled down to this length; 0 never does so",
@@ -670,6 +676,7 @@ GAME_FIELDS = fields_of(Task, AtariRules, OtherAtariRules, PongRules)
 # must never change.
 BEFORE_IT_EXISTED: Settings = {
     "algo_options": "",
+    "centring": False,
     "compiled": True,
     "credit_options": "",
     "curve": True,

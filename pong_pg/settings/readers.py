@@ -126,7 +126,7 @@ HIDDEN_LAYERS = Reader(
     _steps_hidden_layers,
 )
 MAPS = Reader(
-    "networks with a dense layer that reads a convolution's maps or a flat screen",
+    "ordinary convolutional networks, and networks of your own",
     lambda run: run.has_maps,
 )
 MUON = Reader("--optimiser muon", lambda run: run.optimiser == "muon")

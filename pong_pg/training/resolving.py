@@ -66,6 +66,9 @@ def resolve(given: Settings, opens_files: bool = True) -> Settings:
     settings |= with_implied(given)
     if opens_files and not {"actions", "frame_stack"} <= asked.keys():
         settings |= {k: v for k, v in _needed_by_own_network(settings).items() if k not in asked}
+    is_black = settings["screens"] in recipes.SCREENS_WITH_A_BLACK_BACKGROUND
+    if settings["optimiser"] == "muon" and not (is_black or settings["frame_difference"]):
+        settings["centring"] = True
     if opens_files:
         settings |= _affordable_rollout(settings, given)
     return settings | _affordable_scoring(settings) | given

@@ -15,6 +15,7 @@ from torch.nn.utils import parameters_to_vector
 
 from pong_pg.algorithms.base import Algorithm
 from pong_pg.algorithms.choose import load_algorithm
+from pong_pg.algorithms.filters import Centring, Smoothing
 from pong_pg.algorithms.metrics import OF_THE_RUN, MeasuredCredit, Meter, as_columns, averaged
 from pong_pg.algorithms.optimiser import require_finite
 from pong_pg.algorithms.surrogate import Surrogate, surrogate_class
@@ -29,7 +30,6 @@ from pong_pg.playing.policy_file import SavedPolicy
 from pong_pg.rollouts.collector import Collector
 from pong_pg.rollouts.rollout import Credit, Rollout
 from pong_pg.settings.declared import Optimisation, RolloutOptions, SurrogateOptions
-from pong_pg.settings.readers import MAPS
 from pong_pg.settings.values import fields_of, take
 from pong_pg.support.errors import InputError, unknown
 from pong_pg.support.heartbeat import beat
@@ -346,8 +346,10 @@ def _make_algorithm(config: Config, policy: Policy, meter: Meter | None) -> Algo
     rng = np.random.default_rng(config.seed)
     algorithm = kind(policy, credit, surrogate, take(Optimisation, settings), options, rng)
 
-    if config.smoothing and "smoothing" in config.given and not algorithm.optimiser.smoothings:
-        raise InputError(f"--smoothing is for {MAPS.name}, and this one has none. Leave it out.")
+    found = set(map(type, algorithm.optimiser.filters.values()))
+    for name, its_filter in (("smoothing", Smoothing), ("centring", Centring)):
+        if config.given.get(name) and its_filter not in found:
+            raise InputError(f"--{name} is for a layer that this network lacks. Leave it out.")
     # A user's functions are tried on made-up samples, so that a mistake shows before any work.
     if credit.function:
         credit.try_out(config.rollout_steps, config.num_envs, policy.device)

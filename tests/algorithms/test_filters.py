@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from pong_pg import Config, InputError
+from pong_pg.algorithms.filters import Smoothing, filters_for
 from pong_pg.algorithms.optimiser import Optimiser
-from pong_pg.algorithms.smoothing import Smoothing, smoothings_for
 from pong_pg.networks.network import Spaces
 from pong_pg.networks.policy import Policy
 from pong_pg.training.trainer import open_trainer
@@ -46,7 +46,7 @@ def test_smoothed_steps_are_those_of_weights_that_are_a_blur_of_what_is_learned(
 )
 def test_the_dense_layer_that_reads_maps_is_found(network, shapes):
     policy = Policy(Spaces((3, 80, 80), True, 6), network, "separate")
-    assert [one.shape for one in smoothings_for(policy, 1).values()] == 2 * shapes
+    assert [one.shape for one in filters_for(policy, 1, False).values()] == 2 * shapes
 
 
 def test_smoothing_is_refused_where_nothing_would_be_smoothed():
@@ -56,6 +56,17 @@ def test_smoothing_is_refused_where_nothing_would_be_smoothed():
     write("mine.py", f"from torch import nn\ndef Net(shape): return nn.Sequential({layers})")
     settings = dict(network="mine.py:Net(observation_shape)", num_envs=2, compiled=False)
     with open_trainer(Config(**settings)) as trainer:
-        assert not trainer.algorithm.optimiser.smoothings
+        assert not trainer.algorithm.optimiser.filters
     with pytest.raises(InputError, match="--smoothing is for"):
         open_trainer(Config(**settings, smoothing=0.5)).__enter__()
+
+
+def test_a_lit_background_cannot_switch_the_first_kernels_off():
+    settings = dict(screens="standard", num_envs=2, rollout_steps=8, minibatch_size=4, workers=1)
+    with open_trainer(Config(**settings, weight_decay=0, compiled=False)) as trainer:
+        kernels = trainer.policy.trunk.convolutions[0].weight
+        before = kernels.detach().clone()
+        trainer.step()
+    assert (kernels - before).abs().max() > 0.01
+    torch.testing.assert_close(kernels.sum((1, 2, 3)), before.sum((1, 2, 3)))
+    assert not Config().centring
