@@ -189,7 +189,7 @@ def test_a_users_network_trains_and_replays_only_when_named(cli):
         ("def f(ratio):\n    return ratio[:, None]", "--surrogate", "one number a sample"),
         ("def f(ratio):\n    return ratio.detach()", "--surrogate", "no gradient"),
         ("def f(ratio):\n    return ratio.mul_(2)", "--surrogate", "inplace"),
-        ("from torch.nn import Identity as f", "--network", "for a batch of"),
+        ("from torch.nn import Identity as f", "--network", "nn.Flatten()"),
     ],
 )
 def test_a_mistake_in_users_code_is_pointed_at(cli, source, flag, said):

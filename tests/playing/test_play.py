@@ -36,7 +36,7 @@ def test_the_shipped_agent_wins_on_stock_gymnasium():
 
 def test_on_single_frames_the_agent_holds_its_action(tiny_run):
     agent, frame = pong_pg.load(tiny_run, seed=0, env_frame_skip=1), np.zeros((210, 160, 3), "u1")
-    actions = np.array([agent.act(frame) for _ in range(80)]).reshape(20, 4)
+    actions = np.array([agent.act(frame) for _ in range(400)]).reshape(100, 4)
     assert (actions == actions[:, :1]).all()
     assert set(actions[:, 0]) == set(open_policy(tiny_run).game.stock_actions(6))
 
