@@ -62,11 +62,14 @@ class Algorithm(ABC):
         policy, own = self.policy, self.optimisation
         matrices = policy.hidden_matrices() if own.optimiser == "muon" else []
         filters = filters_for(policy, own.smoothing, own.centring)
-        how = own.max_grad_norm, matrices, policy.pool, own.weight_decay, filters
-        self.optimiser, self.critic_optimiser = (
-            Optimiser(parameters, *how)
-            for parameters in (self.trained_parameters(), policy.critic_parameters())
-        )
+
+        def optimiser_of(parameters: list[nn.Parameter]) -> Optimiser:
+            return Optimiser(
+                parameters, own.max_grad_norm, matrices, policy.pool, own.weight_decay, filters
+            )
+
+        self.optimiser = optimiser_of(self.trained_parameters())
+        self.critic_optimiser = optimiser_of(policy.critic_parameters())
 
     @abstractmethod
     def update(self, rollout: Rollout, progress: Progress) -> Metrics:

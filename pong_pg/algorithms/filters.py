@@ -66,12 +66,14 @@ def _blur(side: int, strength: float) -> Tensor:
 
 
 def filters_for(policy: Policy, smoothing: float, centring: bool) -> dict[Tensor, Filter]:
-    """By weight. The layers are found by watching a forward pass.
+    """The filter of each weight that gets one. The layers are found by watching a forward pass.
 
     A wrong guess at the layout of some maps would slow learning, but could not bias it.
     """
+    if not smoothing and not centring:
+        return {}
     found: dict[Tensor, Filter] = {}
-    for trunk in (policy.trunk, policy.critic_trunk) if smoothing or centring else ():
+    for trunk in (policy.trunk, policy.critic_trunk):
         if trunk is None or not trunk.has_maps:
             continue
         watcher = _Watcher(policy.spaces.observation_shape)
@@ -86,6 +88,8 @@ def filters_for(policy: Policy, smoothing: float, centring: bool) -> dict[Tensor
 
 
 class _Watcher(TorchFunctionMode):
+    """Notes each convolution's kernels, and each dense weight that can read the newest maps."""
+
     def __init__(self, observation_shape: tuple[int, ...]) -> None:
         super().__init__()
         self.shapes: dict[Tensor, tuple[int, ...]] = {}

@@ -1,8 +1,7 @@
 """The step that follows a gradient: torch's Adam and Muon, with clipping, and a NaN guard."""
 
-import contextlib
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -83,24 +82,22 @@ class Optimiser:
         if self.weight_decay:
             for matrix in self.matrices:
                 matrix.detach().mul_(1 - min(MUON_SCALE * learning_rate * self.weight_decay, 1))
-        with self._filtered(gradient):
-            self.steps.take(gradient, learning_rate)
+        self._take_filtered_step(gradient, learning_rate)
         return norm
 
-    @contextlib.contextmanager
-    def _filtered(self, gradient: Tensor) -> Iterator[None]:
-        """Filters the gradient before a step, and afterwards the step. See filters.py."""
-        starts, end = [], 0
-        for parameter in self.parameters:
-            end += parameter.numel()
-            if its_filter := self.filters.get(parameter):
-                weight = parameter.detach()
-                its_filter.apply(gradient[end - weight.numel() : end].view(weight.shape))
-                starts.append((its_filter, weight, weight.clone()))
-        yield
-        for its_filter, weight, start in starts:
-            weight -= start
-            its_filter.apply(weight)
+    def _take_filtered_step(self, gradient: Tensor, learning_rate: float) -> None:
+        """A filter acts on its weight's gradient, and then on the step. See filters.py."""
+        before: dict[nn.Parameter, Tensor] = {}
+        sizes = [parameter.numel() for parameter in self.parameters]
+        for parameter, own in zip(self.parameters, gradient.split(sizes), strict=True):
+            if parameter in self.filters:
+                self.filters[parameter].apply(own.view(parameter.shape))
+                before[parameter] = parameter.detach().clone()
+        self.steps.take(gradient, learning_rate)
+        for parameter, start in before.items():
+            weight = parameter.detach()
+            weight -= start  # For a moment, it holds the step alone.
+            self.filters[parameter].apply(weight)
             weight += start
 
     def state_dict(self) -> dict[str, Any]:

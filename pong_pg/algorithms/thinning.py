@@ -48,6 +48,7 @@ def thinned(
         return drawn, logits, values
 
     def with_gradients_of(some: Tensor, every: Tensor) -> Tensor:
+        # This adds 0, which changes no output, but leads the gradient back to the drawn samples.
         return every.index_add(0, rows, some - some.detach(), alpha=len(every) / len(some))
 
     with torch.no_grad():

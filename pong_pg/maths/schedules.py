@@ -19,7 +19,7 @@ def scheduled(start: float, schedule: str, decay: float, progress: Progress) -> 
     """The present value of a setting that began the run at `start`."""
     if schedule == "linear":  # it reaches 0 at the end of the run
         return start * (1 - progress.fraction)
-    if schedule == "quadratic":  # so does this, and it is near 0 for longer
+    if schedule == "quadratic":  # it also ends at 0, but falls sooner
         return start * (1 - progress.fraction) ** 2
     if schedule == "exponential":
         return start * decay**progress.updates
