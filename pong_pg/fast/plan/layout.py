@@ -79,6 +79,8 @@ class Layout:
         self.numbers_a_sample = 256
         """The room in a slab, which grows whenever a block has too little."""
         self.numbers_for_the_background = 2**14
+        self.last_weights: tuple[Array, Array] | None = None
+        """Those of the latest run: joined, and in the kernels' order."""
 
     def _written(self, outputs: Sequence[Output]) -> Array:
         written, start = np.zeros(len(outputs), tables.OUTPUT), 0

@@ -43,8 +43,7 @@ class Run:
         self, layout: "Layout", pool: ThreadPool, weights: Sequence[Array], background: Inputs
     ) -> None:
         self.layout, self.plan, self.pool = layout, layout.plan, pool
-        self._joined = np.concatenate([np.array([0, 1], "f"), *weights], axis=None)
-        self.weights = self._picked(self._joined, layout.positions)
+        self._joined, self.weights = self._laid_out(weights)
         self._background: Slabs | None = None
         while layout.has_background_pass and self._background is None:
             slabs = self.new_slabs(1, 1, layout.numbers_for_the_background, 1)
@@ -92,6 +91,19 @@ class Run:
             self.pool.run(_differentiate, len(slabs.marks), self.plan, weights, *given)
         return self._split(outputs, self._slabs.samples)
 
+    def _laid_out(self, weights: Sequence[Array]) -> tuple[Array, Array]:
+        """The weights joined, and a copy in the kernels' order that a run may write into."""
+        layout = self.layout
+        # A rollout uses the same weights many times, and comparing is far quicker than reordering.
+        last = layout.last_weights
+        if last is None or not _ends_with(last[0], weights):
+            joined = np.concatenate([np.array([0, 1], "f"), *weights], axis=None)
+            layout.last_weights = last = joined, self._picked(joined, layout.positions)
+        joined, picked = last
+        own = aligned(len(picked))
+        own[:] = picked
+        return joined, own
+
     def _split(self, outputs: Array, samples: int) -> list[Array]:
         """Each of the outputs, which lie one after another."""
         parts, start = [], 0
@@ -127,6 +139,17 @@ class Run:
         result = aligned(len(positions))
         self.pool.run(_pick, -(-len(result) // NUMBERS_IN_A_PART), values, positions, result)
         return result
+
+
+def _ends_with(joined: Array, weights: Sequence[Array]) -> bool:
+    """Bit for bit. Torch's version counters would not do, since they miss a change to `.data`."""
+    end = len(joined)
+    for weight in reversed(weights):
+        kept = joined[end - weight.size : end].reshape(weight.shape)
+        if not np.array_equal(kept.view(np.int32), weight.view(np.int32)):
+            return False
+        end -= weight.size
+    return True
 
 
 def _borrowed(rows: int, columns: int) -> Array:
