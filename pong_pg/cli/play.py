@@ -331,15 +331,15 @@ def _draw_filters(options: argparse.Namespace) -> None:
 
 
 def _draw_pipeline(options: argparse.Namespace) -> None:
-    from pong_pg.games.pong import Pong
     from pong_pg.playing.pipeline_picture import draw_pipeline
     from pong_pg.playing.policy_file import open_game
+    from pong_pg.training.config import Config
 
     if options.screens and options.source is None:  # It is to be seen before any training.
-        draw_pipeline(Pong(screens=options.screens), options.pipeline)
+        game = Config(screens=options.screens).game
     else:
         game = open_game(options.source, options.network, options.screens)
-        draw_pipeline(game, options.pipeline)
+    draw_pipeline(game, options.pipeline)
 
 
 def _play_alone(options: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import pong_pg
 from pong_pg.classroom.entrants import find_entrants
 from pong_pg.games.consoles import frames_of_play
 from pong_pg.games.pong import Pong
+from pong_pg.playing import pipeline_picture
 from pong_pg.playing.pipeline_picture import pipeline_tiles
 from pong_pg.training.trainer import open_trainer
 from tests.helpers import flags, read_video, write
@@ -266,6 +267,14 @@ def test_the_picture_shows_each_line_and_ends_with_what_the_network_gets(own, cl
     assert cli("play", "--pipeline=own.png", "--screens", own).status == 0
     assert Image.open("own.png").width > 700
     assert "Leave out --games" in cli("play", "--pipeline=own.png", "--games=2").err
+
+
+def test_before_training_the_picture_shows_what_the_default_run_would_get(own, cli, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(pipeline_picture, "draw_pipeline", lambda game, _: drawn.append(game))
+    cli("play", "--pipeline=own.png", "--screens", own)
+    assert drawn[0].observation_shape == pong_pg.Config(screens=own).game.observation_shape
+    assert drawn[0].frame_stack == 3
 
 
 @pytest.mark.slow
