@@ -58,7 +58,7 @@ PONG_NETWORKS = dict(
     default="cnn",
     quick="correlation",
     best="correlation-wide",
-    study="correlation",
+    study="cnn",
     course="course",
 )
 # The network of a command that names none, by its game, its algorithm and its preset. A preset that
@@ -241,9 +241,12 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         lr=5e-3, entropy=0.05, discount=0.98,
         frame_stack=3, gae_lambda=0.8, value_weight=10.0, weight_decay=0.04, sample_share=0.25,
     ),
-    ("pong", "cnn", "ppo", "study"): CNN | STUDY | PPO | dict(
-        steps=2_500_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=2,
-        lr=3e-3, entropy=0.012, discount=0.985, weight_decay=0.08,
+    # Seeds agree once all have settled on a winning shot. With three actions, that shot is riskier.
+    ("pong", "cnn", "ppo", "study"): CNN | PPO | dict(
+        steps=6_000_000, num_envs=512, rollout_steps=32, minibatch_size=8192, epochs=2,
+        lr=5e-3, entropy=0.04, discount=0.97, final_discount=0.998,
+        entropy_schedule="quadratic", gae_lambda=0.88, weight_decay=0.08, noop_max=120,
+        smoothing=1.0, sample_share=0.2,
     ),
     ("pong", "cnn", "vpg", "default"): CNN | VPG | dict(
         steps=18_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
@@ -254,6 +257,12 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         steps=4_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98,
     ),
+    # The other algorithms' study rows are their default ones, cut to the length of PPO's.
+    ("pong", "cnn", "vpg", "study"): CNN | VPG | dict(
+        steps=6_000_000, num_envs=128, rollout_steps=32, minibatch_size=4096, epochs=1,
+        lr=3e-3, entropy=0.018, discount=0.99, final_discount=0.998,
+        value_weight=10.0, weight_decay=0.06, noop_max=120,
+    ),
     ("pong", "cnn", "trpo", "default"): CNN | TRPO | dict(
         steps=10_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.988, final_discount=0.997,
@@ -263,6 +272,11 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
         steps=2_500_000, num_envs=128, rollout_steps=32, minibatch_size=1024, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.98, max_kl=0.02, cg_iterations=6, critic_epochs=1,
     ),
+    ("pong", "cnn", "trpo", "study"): CNN | TRPO | dict(
+        steps=6_000_000, num_envs=256, rollout_steps=32, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.03, discount=0.988, final_discount=0.997,
+        max_kl=0.02, cg_iterations=6, critic_epochs=1, weight_decay=0.06, noop_max=120,
+    ),
     ("pong", "cnn", "reinforce", "default"): CNN | REINFORCE | dict(
         steps=26_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
         lr=3e-3, entropy=0.03, discount=0.97, final_discount=0.985,
@@ -271,6 +285,11 @@ RECIPES: dict[tuple[str, str, str, str], Values] = {
     ("pong", "cnn", "reinforce", "quick"): QUICK_CNN | REINFORCE | dict(
         steps=5_000_000, num_envs=64, rollout_steps=64, minibatch_size=2048, epochs=1,
         lr=4e-3, entropy=0.03, discount=0.97,
+    ),
+    ("pong", "cnn", "reinforce", "study"): CNN | REINFORCE | dict(
+        steps=6_000_000, num_envs=64, rollout_steps=128, minibatch_size=2048, epochs=1,
+        lr=3e-3, entropy=0.03, discount=0.97, final_discount=0.985,
+        weight_decay=0.06, noop_max=120,
     ),
 
     # These are the values of CleanRL's ppo_atari.py.

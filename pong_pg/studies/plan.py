@@ -53,6 +53,8 @@ DEFAULT_TRIALS = 12
 RUN_DEFAULTS = {"threads": 1, "video": False, "curve": False}
 # No request can change these. A run that stopped early would have had a smaller budget.
 ALWAYS = {"workers": 1, "stop_at_points": 0.0}
+# The default network depends on the preset, and the other defaults depend on both.
+RECIPE_CHOICES = ("preset", "network")
 
 
 def plan_study(request: Request, earlier: Study | None = None) -> Study:
@@ -155,7 +157,7 @@ def _plan_task(
         if name not in known_names:
             with _in_variant(label_of(name, task.name)):
                 ranges = _common_ranges(known, changes[name]) | request.ranges[name]
-                drafts[name] = _draft(shared, changes[name], ranges, task, before)
+                drafts[name] = _draft(shared, changes[name], ranges, task, known)
 
     if known and "steps" in asked:
         steps = (before.shared | task_settings).get("steps", known[0].settings["steps"])
@@ -231,23 +233,24 @@ def _in_variant(label: str) -> Iterator[None]:
 
 
 def _draft(
-    shared: Settings, changes: Settings, ranges: dict[str, Range], task: Task, before: Study
+    shared: Settings, changes: Settings, ranges: dict[str, Range], task: Task, known: list[Variant]
 ) -> Config:
     """A variant's settings before it gets a budget. It is given the shared ones that it reads."""
     _refuse_contradiction(shared, changes, task)
     for name in ALWAYS:
         if name in changes or name in task.changes:
             raise InputError(f"{flag(name)} is the same for every run of a study. Leave it out.")
-    asked = shared | changes
-    if _takes_study_preset(asked, before):
-        asked["preset"] = "study"
+    asked = _with_study_preset(shared | changes)
+    earlier_defaults = _defaults_that_have_changed(shared, changes, known)
+    asked |= {name: earlier_defaults[name] for name in RECIPE_CHOICES if name in earlier_defaults}
     # Leaving out one setting can leave another without a reader, so this looks again.
     while idle := given_in_vain(asked, _never_read(settle(asked)[0], ranges)):
         for name in idle:
             if name in changes:
                 raise InputError(not_read(name, idle[name], "this run"))
             del asked[name]
-    return Config.restored(*settle(asked))
+    settings, given = settle(asked)
+    return Config.restored(settings | earlier_defaults, given)
 
 
 def _never_read(settings: Settings, ranges: dict[str, Range]) -> dict[str, Reader]:
@@ -269,16 +272,41 @@ def _refuse_contradiction(shared: Settings, changes: Settings, task: Task) -> No
                 )
 
 
-def _takes_study_preset(asked: Settings, before: Study) -> bool:
+def _with_study_preset(asked: Settings) -> Settings:
     """On Pong, a variant has the study's preset unless something has chosen another."""
     if "preset" in asked or SAVED in asked:
-        return False
+        return asked
     settings = settle(asked)[0]
     if settings["preset"] != "default" or game_class(settings["env"]).kind != "pong":
-        return False
-    # A variant that joins a study of an earlier release must train as the others there did.
-    on_pong = [v for v in before.variants if game_class(v.settings["env"]).kind == "pong"]
-    return not on_pong or any(variant.settings["preset"] == "study" for variant in on_pong)
+        return asked
+    return asked | {"preset": "study"}
+
+
+def _defaults_that_have_changed(
+    shared: Settings, changes: Settings, known: list[Variant]
+) -> Settings:
+    """A variant that joins a study must differ from the `known` ones only as it would in a new one.
+
+    So wherever today's defaults would make it like its nearest fellow, it gets the fellow's value.
+    """
+    if not known or SAVED in shared:
+        return {}
+    ours = _with_study_preset(shared | changes)
+    today = settle(ours)[0]
+    fellow = max(known, key=lambda v: [v.settings[name] == today[name] for name in ("env", "algo")])
+    ran_with = fellow.settings
+    named = {*shared, *fellow.changes} & ran_with.keys()
+    theirs = _with_study_preset({name: ran_with[name] for name in named})
+    tuned = with_values({}, dict.fromkeys(fellow.ranges, 0))
+    no_defaults = {*with_implied(shared | changes), *tuned}
+
+    earlier: Settings = {}
+    for names in (*([name] for name in RECIPE_CHOICES), ran_with):
+        ours_today, theirs_today = settle(ours | earlier)[0], settle(theirs | earlier)[0]
+        for name in set(names) - no_defaults:
+            if ours_today[name] == theirs_today[name] != ran_with[name]:
+                earlier[name] = ran_with[name]
+    return earlier
 
 
 def _idle_ranges(ranges: dict[str, Range], config: Config, request: Request) -> list[str]:

@@ -90,7 +90,7 @@ def test_a_moved_study_adds_seeds_with_its_own_copy_of_the_code(cli, monkeypatch
     write("work/helper.py", "SIGN = -1")
     assert "has changed" in cli("compare", *first, "--out=out").err
     shutil.rmtree("work")
-    assert "1 runs to do" in cli("compare", "--out", Path("out").rename("moved"), "--seeds=2").out
+    assert "1 run to do" in cli("compare", "--out", Path("out").rename("moved"), "--seeds=2").out
     assert {path.read_text() for path in Path("moved").rglob("helper.py")} == {"SIGN = 1"}
     assert len(list(Path("moved").rglob("summary.json"))) == 2
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pong_pg import InputError
+from pong_pg import InputError, recipes
 from pong_pg.studies import request
 from pong_pg.studies.plan import plan_study
 from pong_pg.studies.request import make_request, read_entries, read_study_file
@@ -163,3 +163,16 @@ def test_a_variant_that_joins_an_older_study_on_pong_gets_that_studys_preset():
     older = replace(plan(surrogates=["clip"], env="Pong", preset="default"), shared={"env": "Pong"})
     joined = plan_study(make_request(read_entries({"surrogates": ["spo"]})), older)
     assert joined.variants[1].settings["preset"] == "default"
+
+
+def test_a_variant_that_joins_a_study_gets_the_defaults_of_that_studys_day(monkeypatch):
+    row = "pong", "correlation", "ppo", "study"
+    with monkeypatch.context() as then:
+        then.setitem(recipes.DEFAULT_NETWORKS["pong", "ppo"], "study", "correlation")
+        then.setitem(recipes.RECIPES, row, recipes.RECIPES[row] | dict(lr=0.123, discount=0.9))
+        older = plan(surrogates=["clip"])
+    variants = {"spo": {"surrogate": "spo"}, "slow": {"lr": 1e-4}}
+    clip, spo, slow = (variant.settings for variant in plan(older, variants=variants).variants)
+    assert (clip["network"], clip["lr"]) == ("correlation", 0.123)
+    assert spo == clip | {"surrogate": "spo", "objective": "spo"}
+    assert slow == clip | {"lr": 1e-4}

@@ -117,7 +117,7 @@ def test_a_study_with_tasks_resumes_and_grows_but_keeps_its_tasks(pretend, cli):
     write("s.toml", f"surrogates = ['clip']\nseeds = 2\n[across]\nenv = {GAMES}\nepochs = [1, 2]")
     assert "8 runs to do" in cli("compare", "s.toml", "--out=out").out
     shutil.rmtree(next(Path("out").glob("*/seed-1")))
-    assert "1 runs to do" in cli("compare", "s.toml", "--out=out").out
+    assert "1 run to do" in cli("compare", "s.toml", "--out=out").out
     assert "16 runs to do" in cli("compare", "--out=out", "--surrogates=ratio", "--seeds=3").out
     added = [v.settings for v in load_study(Path("out")).variants if v.name == "ratio"]
     assert [(s["env"], s["epochs"]) for s in added] == [(g, n) for g in GAMES for n in (1, 2)]
