@@ -8,6 +8,7 @@ stores the scores and the plot in docs.
 """
 
 import argparse
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -15,123 +16,76 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.common import ROOT, header, measure, row
-from pong_pg import Config
-from pong_pg.studies.comparisons import Comparison, compare
-from pong_pg.studies.results import RunResult, split_into_tasks
-from pong_pg.studies.scores import ScoreSheet
-from pong_pg.studies.statistics import Standard
-from pong_pg.training.folder import RunFolder
+from pong_pg.games.pong import Pong
+from pong_pg.studies.statistics import Interval, Standard, difference, mean_interval
 
 SCORES = ROOT / "docs" / "atlas-scores.csv"
-STUDIES = ("atlas-rates", "atlas", "atlas-logprob", "atlas-cnn-rates", "atlas-cnn")
-GOOD_WITHIN = 3  # A rate is good if it scores within this many points of the clip's best.
+STUDIES = ("atlas-rates", "atlas", "atlas-range")
 NO_ENTROPY = " without entropy"
 PLOTTED = ("clip", "ratio", "logprob", "ratio-first")
 
 
+def study_file(name: str) -> Path:
+    return ROOT / "examples" / f"{name}.toml"
+
+
 def train(name: str, folder: Path) -> pd.DataFrame:
-    measured = measure("compare.py", ROOT / "examples" / f"{name}.toml", "--out", folder / name)
+    measured = measure("compare.py", study_file(name), "--out", folder / name)
     print(f"{name} took {measured.seconds / 60:.0f} minutes.", flush=True)
     return pd.read_csv(folder / name / "results.csv").assign(study=name)
 
 
-def sheet_of(scores: pd.DataFrame) -> ScoreSheet:
-    """One study's rows, as its report would see them."""
-    pong = Config(sticky=0.25).as_dict()
-    runs = [
-        RunResult(
-            variant=run.variant,
-            settings=pong | {"seed": run.seed},
-            folder=RunFolder(Path()),
-            trial=None,
-            task=run.task,
-            given=(),
-            status=run.status,
-            reason="",
-            summary={"score": run.score_sticky, "score_sticky": run.score_sticky},
-            metrics={},
-        )
-        for run in scores.fillna({"task": ""}).itertuples()
-    ]
-    return ScoreSheet(split_into_tasks(runs))
-
-
-def mean_scores_by_rate(sheet: ScoreSheet) -> pd.DataFrame:
-    """A row for each objective, and a column for each learning rate."""
-    columns = {}
-    for task in sheet.tasks:
-        rate = float(task.name.removeprefix("lr="))
-        columns[rate] = {group.name: np.mean(task.scores(group)) for group in task.groups}
-    return pd.DataFrame(columns)
-
-
-def good_rates(grid: pd.DataFrame, objective: str) -> str:
-    """The bar is the same for every objective, so that a weak one cannot look robust."""
-    is_good = grid.loc[objective] >= grid.loc["clip"].max() - GOOD_WITHIN
-    rates = [f"{rate:g}" for rate in grid.columns[is_good]]
-    has_no_gap = (np.diff(np.flatnonzero(is_good)) == 1).all()
-    if len(rates) > 1 and has_no_gap:
-        return f"{rates[0]} to {rates[-1]}"
-    return " and ".join(rates) or "none"
+def mean_scores_by_rate(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each variant, and a column for each learning rate."""
+    rates = runs.task.str.extract(r"lr=(\S+)", expand=False).astype(float)
+    return runs.pivot_table("score_sticky", "variant", rates, sort=False).sort_index(axis=1)
 
 
 def print_grid(grid: pd.DataFrame) -> None:
-    header("Objective", *(f"{rate:g}" for rate in grid.columns))
+    header("Surrogate", *(f"{rate:g}" for rate in grid.columns))
     for name, means in grid.iterrows():
         cells = [f"**{mean:.1f}**" if mean == means.max() else f"{mean:.1f}" for mean in means]
         row([f"`{name}`", *cells])
 
 
-def comparison_cells(one: Comparison | None) -> list[str]:
-    if one is None:
-        return ["", "baseline"]
-    ends = " ({:+.1f} to {:+.1f})".format(*one.interval) if one.interval else ""
-    return [f"{one.difference:+z.1f}{ends}", one.summary.removesuffix(" points")]
+def print_scores(scores: dict[str, np.ndarray], means: dict[str, Interval]) -> None:
+    variants = tomllib.loads(study_file("atlas").read_text(encoding="utf-8"))["variants"]
+    header("Surrogate", "Rate", "Each run's score", "Mean [95%]")
+    for name, runs in scores.items():
+        each = ", ".join(f"{score:.1f}" for score in runs)
+        row([f"`{name}`", f"{variants[name]['lr']:g}", each, means[name].text(1)])
+    margins = [(mean.high - mean.low) / 2 for mean in means.values()]
+    print(f"\nThe median interval of a mean is ±{np.median(margins):.2f}.")
 
 
-def print_verdicts(sheet: ScoreSheet, grid: pd.DataFrame) -> None:
-    """With several tasks, a row has the mean on each. With one, it has every run's score."""
-    baseline, *others = sheet.names
-    by_name = {name: compare(sheet, name, baseline, Standard(len(others))) for name in others}
-    several = len(sheet.tasks) > 1
-    titles = [task.name.replace("=", " ").title() for task in sheet.tasks] if several else ["Runs"]
-    header("Objective", *titles, "Score [95%]", "Difference from `clip`", "Verdict", "Good rates")
-    for name in sheet.names:
-        scores = [task.scores(task.group(name)) for task in sheet.tasks]
-        cells = [f"{np.mean(on_task):.1f}" for on_task in scores]
-        if not several:
-            cells = [", ".join(f"{score:.1f}" for score in sorted(scores[0]))]
-        cells += [sheet.mean(name).text(1), *comparison_cells(by_name.get(name))]
-        row([f"`{name}`", *cells, good_rates(grid, name) if name in grid.index else ""])
-    of_means = [sheet.mean(name).ends for name in sheet.names]
-    for what, intervals in (
-        ("mean", of_means),
-        ("difference", [c.interval for c in by_name.values()]),
-    ):
-        margins = [(high - low) / 2 for low, high in filter(None, intervals)]
-        if margins:
-            print(f"\nThe median interval of a {what} is ±{np.median(margins):.1f}.")
-
-
-def print_effect_of_entropy(sheet: ScoreSheet) -> None:
+def print_effect_of_entropy(scores: dict[str, np.ndarray]) -> None:
     """Each exercise is a question of its own, with no correction for the other comparisons."""
-    for name in sheet.names:
+    for name, without in scores.items():
         if name.endswith(NO_ENTROPY):
-            print(compare(sheet, name, name.removesuffix(NO_ENTROPY), Standard()).sentence)
+            exercise = name.removesuffix(NO_ENTROPY)
+            gain, _ = difference([scores[exercise]], [without], Standard())
+            print(f"Entropy adds {gain.text(1)} to {exercise}.")
 
 
-def draw(grids: dict[str, pd.DataFrame]) -> Figure:
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    all_axes = figure.subplots(1, len(grids), sharey=True)
-    for axes, (title, grid) in zip(all_axes, grids.items(), strict=True):
-        for name, marker in zip(PLOTTED, "os^x", strict=True):
-            axes.plot(grid.loc[name], marker=marker, label=name)
-        axes.set(title=title, xlabel="Learning rate", xscale="log", ylim=(-22, 22))
-        axes.set_xticks(grid.columns, [f"{rate:g}" for rate in grid.columns])
-        axes.minorticks_off()
+def draw(scores: dict[str, np.ndarray], means: dict[str, Interval], grid: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    for place, (name, runs) in enumerate(scores.items()):
+        left.plot([means[name].low, means[name].high], [place] * 2, color="black", linewidth=1)
+        left.plot(runs, [place] * len(runs), "o", color="slategrey", alpha=0.6, markersize=5)
+    left.set_yticks(range(len(scores)), list(scores))
+    left.invert_yaxis()
+    left.set(title="The CNN, at each surrogate's own rate", xlim=(-22, 22))
+    left.set_xlabel("Score (dots are runs, lines are 95% intervals)")
+    for name, marker in zip(PLOTTED, "os^x", strict=True):
+        right.plot(grid.loc[name], marker=marker, label=name)
+    right.set(title="The network designed for Pong", xscale="log", ylim=(-22, 22))
+    right.set(xlabel="Learning rate", ylabel="Score (mean of three runs)")
+    right.set_xticks(grid.columns, [f"{rate:g}" for rate in grid.columns])
+    right.minorticks_off()
+    right.legend(loc="lower left", frameon=False)
+    for axes in (left, right):
         axes.grid(alpha=0.25)
-    all_axes[0].set_ylabel("Score with sticky actions")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
 
@@ -141,24 +95,24 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=STUDIES, default=STUDIES, help="to train")
     parser.add_argument("--save", action="store_true", help="store the scores and the plot")
     options = parser.parse_args()
-    scores = pd.read_csv(SCORES)
+    runs = pd.read_csv(SCORES)
     if options.train:
         new = [train(name, options.train.resolve()) for name in options.only]
-        scores = pd.concat([scores[~scores.study.isin(options.only)], *new])[scores.columns]
-    studies = {name: sheet_of(rows) for name, rows in scores.groupby("study")}
+        runs = pd.concat([runs[~runs.study.isin(options.only)], *new])[runs.columns]
+    lowest, highest = Pong.score_range
+    studies = dict(list(runs.fillna({"score_sticky": lowest}).groupby("study")))
 
-    grid = mean_scores_by_rate(studies["atlas-rates"])
-    cnn_grid = mean_scores_by_rate(studies["atlas-cnn-rates"])
-    print_grid(grid)
-    print_verdicts(studies["atlas"], grid)
-    print_verdicts(studies["atlas-logprob"], grid)
-    print_grid(cnn_grid)
-    print_verdicts(studies["atlas-cnn"], cnn_grid)
-    print_effect_of_entropy(studies["atlas-cnn"])
+    by_variant = studies["atlas"].groupby("variant", sort=False).score_sticky
+    scores = {name: np.sort(own) for name, own in by_variant}
+    means = {name: mean_interval([own]).within((lowest, highest)) for name, own in scores.items()}
+    wide_grid = mean_scores_by_rate(studies["atlas-range"])
+    print_scores(scores, means)
+    print_effect_of_entropy(scores)
+    print_grid(mean_scores_by_rate(studies["atlas-rates"]))
+    print_grid(wide_grid)
     if options.save:
-        scores.to_csv(SCORES, index=False)
-        figure = draw({"The network designed for Pong": grid, "A plain CNN": cnn_grid})
-        figure.savefig(ROOT / "docs" / "images" / "atlas.png", dpi=120)
+        runs.to_csv(SCORES, index=False)
+        draw(scores, means, wide_grid).savefig(ROOT / "docs" / "images" / "atlas.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -19,10 +19,12 @@ IMAGES = [ROOT / "docs" / "images" / name for name in ("ladder.png", "ladder-lea
 
 
 def execute(notebook: nbformat.NotebookNode) -> None:
-    # The notebook must run in its own folder to find its harness.
-    resources = {"metadata": {"path": NOTEBOOK.parent}}
     NotebookClient(
-        notebook, timeout=3600, resources=resources, record_timing=False, coalesce_streams=True
+        notebook,
+        timeout=3600,
+        record_timing=False,
+        coalesce_streams=True,
+        skip_cells_with_tag="install",  # The project is here already.
     ).execute()
 
 

@@ -22,10 +22,11 @@ def tagged(book, tag):
     return [cell for cell in book.cells if tag in cell.metadata.get("tags", ())]
 
 
-def test_it_installs_as_the_quickstart_does_and_needs_no_other_file():
-    (ours,), (theirs,) = (tagged(notebook(name), "install") for name in ("tutorial", "quickstart"))
+@pytest.mark.parametrize("name", ["tutorial", "ladder"])
+def test_it_installs_as_the_quickstart_does_and_needs_no_other_file(name):
+    (ours,), (theirs,) = (tagged(notebook(one), "install") for one in (name, "quickstart"))
     assert ours.source == theirs.source
-    assert not any("](" in cell.source for cell in notebook().cells)
+    assert not any("](" in cell.source for cell in notebook(name).cells)
 
 
 @pytest.mark.slow

@@ -1,5 +1,4 @@
 import re
-import runpy
 
 import nbformat
 import pandas as pd
@@ -15,6 +14,11 @@ EXAMPLES = ROOT / "examples"
 @pytest.fixture
 def notebook():
     return nbformat.read(EXAMPLES / "ladder.ipynb", as_version=4)
+
+
+def tagged(notebook, tag):
+    (cell,) = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", []))
+    return cell
 
 
 def outputs_of(notebook):
@@ -33,9 +37,9 @@ def count_plots(notebook):
 def test_a_cut_down_ladder_runs_from_top_to_bottom(notebook, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # Each worker would take seconds to start.
-    (budget,) = (cell for cell in notebook.cells if "budget" in cell.metadata.get("tags", []))
+    budget = tagged(notebook, "budget")
     budget.source = "SEEDS, STEPS, GAMES, NOISE_STEPS, BEGINNER_STEPS = 2, 4096, 1, 4096, 4096"
-    NotebookClient(notebook, timeout=200, resources={"metadata": {"path": EXAMPLES}}).execute()
+    NotebookClient(notebook, timeout=200, skip_cells_with_tag="install").execute()
     printed = printed_by(notebook)
     whole, future, discounted, _, critic = map(float, re.findall(r"Variance +(\S+)", printed))
     assert whole > future > discounted > critic > 0
@@ -45,6 +49,7 @@ def test_a_cut_down_ladder_runs_from_top_to_bottom(notebook, monkeypatch):
 
 
 def test_the_notebook_ships_with_the_outputs_of_one_whole_run(notebook):
+    notebook.cells.remove(tagged(notebook, "install"))
     counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
     assert counts == list(range(1, len(counts) + 1))
     assert count_plots(notebook) == 2
@@ -58,8 +63,9 @@ def test_the_manual_gives_the_scores_that_the_notebook_shows(notebook):
     assert [row for row in scores if row not in page] == []
 
 
-def test_the_harness_judges_a_change_by_welchs_interval():
-    harness = runpy.run_path(str(EXAMPLES / "ladder_harness.py"))
+def test_the_harness_judges_a_change_by_welchs_interval(notebook):
+    harness = {}
+    exec(tagged(notebook, "harness").source, harness)
     interval_of_change, verdict = harness["interval_of_change"], harness["verdict"]
     low = pd.Series([1.0, 2.0, 4.0, 3.0])
     high = pd.Series([9.0, 15.0, 11.0, 12.0])
