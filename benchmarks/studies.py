@@ -1,6 +1,6 @@
 """Studies: the time to a verdict, the agreement of seeds, memory, and simulated verdicts.
 
-python -m benchmarks.studies [--parts verdict preset memory simulation]
+python -m benchmarks.studies [--parts preset memory simulation]
 """
 
 import argparse
@@ -21,7 +21,7 @@ from pong_pg.maths.intervals import ALPHA
 from pong_pg.studies import statistics
 from pong_pg.studies.statistics import BATCH, LOOKS, Standard
 
-PARTS = ("verdict", "preset", "memory", "simulation")
+PARTS = ("preset", "memory", "simulation")
 SHORT_RUNS = (
     "--env=CartPole-v1",
     "--surrogates",
@@ -42,25 +42,17 @@ def timed(out: Path, *flags: str) -> tuple[float, float, dict]:
     return seconds, training / seconds / len(os.sched_getaffinity(0)), json.loads(done.stdout)
 
 
-def verdicts(folder: Path, first: int, peer: float) -> None:
-    """The study that runs with no flags."""
-    seconds, share, printed = timed(folder / "verdict", f"--seed={first}")
-    header("task", "verdict", "seeds", "ratio", "clip", "p")
-    for one in printed["comparisons"][0]["by_task"]:
-        figures = (f"{one[name]:.3g}" for name in ("seeds", "score", "baseline_score", "p"))
-        row([one["task"], one["verdict"], *figures])
-    print(f"{seconds:.0f} s, {share:.0%} of it training: 1/{peer / seconds:.0f} of the peer's time")
-
-
-def preset(folder: Path, first: int, peer: float) -> None:
-    """The time for two variants and ten seeds, and how closely twenty seeds agree."""
-    flags = "--surrogates", "clip", "spo", "--seeds=10", f"--seed={first}"
-    seconds, share, printed = timed(folder / "two-variants", *flags)
-    print(f"{seconds:.0f} s, {share:.0%} of it training: 1/{peer / seconds:.0f} of the peer's time")
-    flags = "--surrogates", "clip", "--seeds=10", f"--seed={first + 10}"
-    *_, more = timed(folder / "more-seeds", *flags)
+def preset(folder: Path, first: int) -> None:
+    """The study that runs with no flags, which has two variants of five seeds, and five more."""
+    peer = peer_seconds()
+    seconds, share, printed = timed(folder / "no-flags", f"--seed={first}")
+    print(f"{seconds:.0f} s, {share:.0%} of it training: 1/{peer / seconds:.1f} of the peer's time")
+    for variant in printed["variants"]:
+        print(f"{variant['name']}: {', '.join(f'{score:.1f}' for score in variant['scores'])}")
+    print(f"The verdict is {printed['comparisons'][0]['verdict']}.")
+    *_, more = timed(folder / "more-seeds", "--surrogates=clip", "--seeds=5", f"--seed={first + 5}")
     scores = printed["variants"][0]["scores"] + more["variants"][0]["scores"]
-    print(f"clip's scores: {', '.join(f'{score:.1f}' for score in scores)}")
+    print(f"clip's ten scores: {', '.join(f'{score:.1f}' for score in scores)}")
     print(f"Their mean is {np.mean(scores):.1f}, with a deviation of {np.std(scores, ddof=1):.2f}.")
 
 
@@ -258,11 +250,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder to keep the studies in")
     options = parser.parse_args()
     with workspace(options.keep) as folder:
-        peer = peer_seconds() if {"verdict", "preset"}.intersection(options.parts) else 0.0
-        if "verdict" in options.parts:
-            verdicts(folder, options.seed, peer)
         if "preset" in options.parts:
-            preset(folder, options.seed + 100, peer)
+            preset(folder, options.seed)
         if "memory" in options.parts:
             for runs in (10, 100):
                 size = f"--seeds={runs // 2}", f"--out={folder / f'runs-{runs}'}"

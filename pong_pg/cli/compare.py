@@ -31,8 +31,7 @@ DESCRIPTION = (
     "A variant is one set of training settings. "
     "Train several variants, each from several random seeds, test whether their scores "
     "differ, and write a report. The first variant is the baseline, which the others are compared "
-    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong, "
-    "at a low and a high learning rate."
+    "with. With no flags, this compares PPO's clipped objective with the unclipped one on Pong."
 )
 
 

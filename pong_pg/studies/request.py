@@ -8,7 +8,6 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pong_pg.games.choose import game_class
 from pong_pg.settings.declared import FIELDS
 from pong_pg.settings.files import read_config_file
 from pong_pg.settings.values import Settings, canonical, flag, is_one_line, read_number, read_value
@@ -18,7 +17,6 @@ from pong_pg.support.workers import PATIENCE
 from pong_pg.training import saved
 from pong_pg.training.code import read_settings
 from pong_pg.training.config import settle
-from pong_pg.training.resolving import resolve
 from pong_pg.usercode.loading import read_options, write_options
 from pong_pg.usercode.objects import name_of
 
@@ -31,10 +29,8 @@ STUDY_KEYS = (*LISTS, "vary", "across", "against", "tune", "trials", "seeds", "v
 AGAINST = ("first", "previous")
 UNTUNABLE = ("steps", "seed", "workers", "threads", "eval_games", "video_seconds", "stop_at_points")
 
-# A study that names no variant compares these. On Pong it does so at a rate that suits the bare
-# ratio and at one that suits the clip, since either rate alone would be unfair to one of them.
+# A study that names no variant compares these.
 DEFAULT_SURROGATES = ("clip", "ratio")
-DEFAULT_RATES = (0.002, 0.03)
 
 
 class Choice(NamedTuple):
@@ -127,8 +123,6 @@ def make_request(
             variants = {settle(on_tasks[0])[0]["surrogate"]: {}}
         else:
             variants = {name: {"surrogate": name} for name in DEFAULT_SURROGATES}
-            if not tasks and _suits_default_rates(shared):
-                tasks = _tasks(_read_axes("--across", {"lr": DEFAULT_RATES}))
 
     names = earlier.variant_names if earlier and not variants else list(variants)
     return Request(
@@ -222,17 +216,6 @@ def _together(name: str, first: Settings, second: Settings) -> Settings:
 
 def _tasks(axes: Sequence[Axis]) -> list[Task]:
     return [Task(one.name, one.values, one.changes) for one in _cross(axes)]
-
-
-def _suits_default_rates(settings: Settings) -> bool:
-    """They were chosen for the study's recipe on Pong, with the default network."""
-    if "lr" in settings:
-        return False
-    asked = settle(settings)[0]
-    if game_class(asked["env"]).kind != "pong" or asked["preset"] not in ("default", "study"):
-        return False
-    in_study = resolve({"preset": "study"} | _only_settings(settings))
-    return bool(in_study["network"] == resolve({"preset": "study"})["network"])
 
 
 def _settings_in(entries: Settings) -> Settings:
