@@ -66,6 +66,18 @@ def test_the_twin_equals_the_module_on_pixels(count, frames, actions, network):
         assert torch.equal(torch.column_stack(policy(inputs)), outputs)
 
 
+def test_the_twin_sees_one_weight_change_behind_torchs_back():
+    plain, fast = pair(network="cnn")
+    inputs = torch.from_numpy(plain.trunk.encode(*boxes(20, 3, 3)))
+    with torch.no_grad():
+        before = torch.column_stack(fast(inputs))
+        for policy in (plain, fast):
+            next(policy.parameters()).data.view(-1)[0] += 50
+        after = torch.column_stack(fast(inputs))
+        assert not torch.allclose(after, before)
+        torch.testing.assert_close(after, torch.column_stack(plain(inputs)), rtol=1e-3, atol=1e-3)
+
+
 def test_a_separate_critics_twin_equals_it():
     plain, fast = pair(critic="separate")
     inputs = torch.from_numpy(plain.trunk.encode(*boxes(50, 3, 3)))
