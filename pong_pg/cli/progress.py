@@ -76,7 +76,7 @@ class TrainingProgress:
         figures = []
         for name, style in _SHOWN.items():
             if name in row:
-                value = "-" if row[name] is None else format(row[name], style)
+                value = "unknown" if row[name] is None else format(row[name], style)
                 figures.append(f"{name.replace('_', ' ')} {value}")
         self.show(row["steps"] / end, f"{'  '.join(figures)}\n{pace}")
 

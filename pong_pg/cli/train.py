@@ -105,19 +105,19 @@ def _report_scores(summary: dict[str, Any], config: "Config") -> None:
     if summary.get("scored_on") != "engine":
         where = stock
     elif summary["engine"] == "fast":
-        where = "the exact engine"
+        where = "the fast engine"
     else:
         where = "the envs that trained"
 
     scores = f"{summary['score']:.1f}"
     if summary["score_sticky"] is not None:
-        scores += f", and {summary['score_sticky']:.1f} with sticky actions"
+        scores += f" without sticky actions, and {summary['score_sticky']:.1f} with them"
     print(f"Score: {scores} (mean of {games} on {where}).")
     if summary.get("score_interval"):
         intervals = "{:.1f} to {:.1f}".format(*summary["score_interval"])
         if summary["score_sticky_interval"]:
             low, high = summary["score_sticky_interval"]
-            intervals += f", and {low:.1f} to {high:.1f} with sticky actions"
+            intervals += f" without sticky actions, and {low:.1f} to {high:.1f} with them"
         print(f"95% interval: {intervals}.")
     if summary.get("stock_check") is not None:
         sticky = " with sticky actions" if config.sticky else ""

@@ -64,7 +64,7 @@ def _after_loading(was_cached: bool) -> None:
 
 @cache
 def _explain_the_pause() -> None:
-    log.info("Compiling the fast code. This can take a minute, on the first run only.")
+    log.info("Compiling the fast code that this needs. It can take a minute, but only once.")
 
 
 def _with_signals_held(compile_one: Callable[..., Any]) -> Callable[..., Any]:

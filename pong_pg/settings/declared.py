@@ -447,7 +447,8 @@ class Optimisation:
     centring: bool = setting(
         False,
         "keep steps from changing the sum of each of the first convolution's kernels, so that a "
-        "background which is not black cannot switch them off for good",
+        "background which is not black cannot switch them off for good. With Muon, it is on for "
+        "the standard screens and for your own",
         only_for=[readers.HIDDEN_LAYERS, readers.MAPS],
     )
     max_grad_norm: float = setting(

@@ -67,7 +67,7 @@ def time_needed(study: Study, out: Path, pool: WorkerPool) -> Iterator[str]:
 
     runs = [seconds_for(variant, steps) for variant in left for steps in steps_left[variant.label]]
     seconds = math.ceil(len(runs) / pool.size) * fmean(runs)
-    yield f"Training will take about {duration(seconds)}, and the report a minute or so more."
+    yield f"Training will take about {duration(seconds)}, and the report a few minutes at most."
     if study.in_batches:
         more = sum(
             (BATCH * LOOKS - study.seeds_of(v)) * seconds_for(v, v.settings["steps"])

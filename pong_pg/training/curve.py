@@ -64,7 +64,8 @@ def plot_curve(folder: RunFolder, config: Config, summary: dict[str, Any]) -> No
             _draw_epochs(axes, metrics, epochs)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        if name in ("points_won", "explained_variance"):
+        # A new critic explains less than nothing, and its line would then be out of sight.
+        if name in ("points_won", "explained_variance") and np.nanmax(metrics[name]) >= 0:
             axes.set_ylim(0, 1)
     figure.tight_layout()
     with replacing(folder / "curve.png") as partial:
@@ -83,7 +84,7 @@ def _add_closing_score(axes: Axes, config: Config, summary: dict[str, Any]) -> N
     if score is not None:
         count = len(summary["scores"])
         games = "1 game" if count == 1 else f"{count} games"
-        label = f"closing score: {score:.1f} ({games})"
+        label = f"final score: {score:.1f} ({games})"
         axes.plot(summary["steps"], score, "D", color="black", markersize=5, label=label)
         axes.legend(loc="lower right" if score > 0 else "upper left")
 

@@ -41,8 +41,7 @@ def finish_run(
     stock_check = earlier.get("stock_check")
     is_scored = plain and len(plain) == config.eval_games and scored_on == config.eval_on
     if config.evaluate and not is_scored:
-        where = "the engine that trained" if config.eval_on == "engine" else "stock Gymnasium"
-        log.info("Scoring whole games on %s.", where)
+        log.info("Scoring the policy in whole games.")
         if final.game.stickiness is None:
             (plain,) = _score(final, config, config.eval_games, [0.0])
         else:

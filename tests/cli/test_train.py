@@ -36,7 +36,7 @@ def test_the_progress_line_begins_with_the_latest_expected_score():
         row = {"steps": 100, "steps_per_second": 1, "score": -21.0, "expected_score": expected}
         progress(row, 2000)
     figures = [line.splitlines()[0] for line in lines]
-    assert figures == ["expected score -", "expected score 12.3", "expected score 12.3"]
+    assert figures == ["expected score unknown", "expected score 12.3", "expected score 12.3"]
 
 
 def test_a_run_writes_its_whole_folder(cli):
@@ -51,7 +51,7 @@ def test_a_run_writes_its_whole_folder(cli):
     assert "/ppo/default, but with --steps 256, --num-envs 2" in err
     assert summary["train_seconds"] > 0
     assert max(summary["score"], summary["score_sticky"], summary["stock_check"]) < -15
-    assert "(mean of 1 game on the exact engine)" in out
+    assert "(mean of 1 game on the fast engine)" in out
     assert f"on stock ALE: it scored {summary['stock_check']:g} with sticky actions" in out
     metrics = run.read_metrics()
     assert metrics["frames"] == [256, 512, 768, 1024]

@@ -124,5 +124,5 @@ def test_the_closing_score_comes_with_its_interval(cli):
     margin = 1.984 * np.std(scores, ddof=1) / 10
     expected = max(fmean(scores) - margin, -21), fmean(scores) + margin
     assert (low, high) == pytest.approx(expected, abs=1e-4)
-    assert "100 games on the exact engine" in out
-    assert f"{low:.1f} to {high:.1f} with sticky actions" in out
+    assert "100 games on the fast engine" in out
+    assert f"{low:.1f} to {high:.1f} with them" in out
