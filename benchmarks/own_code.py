@@ -81,7 +81,7 @@ def time_to_the_goal(run: Path, part: str, seed: int, peer: float) -> None:
     name, flags = NETWORKS[part]
     network = f"--network={HERE}:{name}"
     summary, _ = train(run, network, *flags, "--preset=quick", f"--seed={seed}", *QUIET)
-    metrics = RunFolder(run).read_metrics()
+    metrics = {name: np.array(one, float) for name, one in RunFolder(run).read_metrics().items()}
     passed = metrics["seconds"][metrics["expected_score"] >= GOAL]
     when = f"{passed[0]:.0f} s, 1/{peer / passed[0]:.0f} of the peer's" if len(passed) else "never"
     header("network", f"the curve passes {GOAL}", "the whole run", "score on stock ALE")
