@@ -86,7 +86,12 @@ def time_to_the_goal(run: Path, part: str, seed: int, peer: float) -> None:
     when = f"{passed[0]:.0f} s, 1/{peer / passed[0]:.0f} of the peer's" if len(passed) else "never"
     header("network", f"the curve passes {GOAL}", "the whole run", "score on stock ALE")
     row(
-        [name, when, f"{summary['train_seconds']:.0f} s", f"{score(run, network, '--games=4'):.2f}"]
+        [
+            name,
+            when,
+            f"{summary['train_seconds']:.0f} s",
+            f"{score(run, network, '--games=20'):.2f}",
+        ]
     )
 
 

@@ -55,8 +55,8 @@ class PPO(Algorithm, name="ppo"):
         # A loss of your own may do anything with its samples, and --stop-kl measures them all.
         is_ours = type(self).loss is PPO.loss and not is_reference(self.surrogate.options.objective)
         is_mean = is_ours and not options.stop_kl
-        for minibatch in batch.minibatches(size, options.epochs, self.rng, self.after_epoch):
-            samples, logits, values = thinned(policy, minibatch, share, self.rng, is_mean)
+        for rows in batch.minibatch_rows(size, options.epochs, self.rng, self.after_epoch):
+            samples, logits, values = thinned(policy, batch, rows, share, self.rng, is_mean)
             new = policy.distribution(logits)
             if options.stop_kl and steps and self.distance(new, samples)["kl"] > options.stop_kl:
                 break

@@ -28,17 +28,23 @@ def draw(advantages: Tensor, share: float, rng: np.random.Generator) -> tuple[Te
 
 
 def thinned(
-    policy: Forward, samples: Batch, share: float, rng: np.random.Generator, is_mean: bool
+    policy: Forward,
+    batch: Batch,
+    rows: Tensor | slice,
+    share: float,
+    rng: np.random.Generator,
+    is_mean: bool,
 ) -> tuple[Batch, Tensor, Tensor | None]:
-    """Samples for a loss, with the policy's logits and values for them.
+    """Samples for a loss from these rows, with the policy's logits and values for them.
 
     If the loss `is_mean` of a term for each sample, it needs only those that were drawn. Any other
     may compare samples with each other, so it gets them all, which costs one more forward pass.
     """
     if share == 1:
+        samples = batch.take(rows)
         return samples, *policy(samples.inputs)
-    rows, weights = draw(samples.advantages, share, rng)
-    drawn = samples.take(rows)
+    chosen, weights = draw(batch.advantages[rows], share, rng)
+    drawn = batch.take(torch.arange(len(batch.actions), device=chosen.device)[rows][chosen])
     logits, values = policy(drawn.inputs)
     # The weights act on the way back, so that a loss need not know of them.
     logits.register_hook(lambda slopes: None if slopes is None else slopes * weights[:, None])
@@ -49,8 +55,9 @@ def thinned(
 
     def with_gradients_of(some: Tensor, every: Tensor) -> Tensor:
         # This adds 0, which changes no output, but leads the gradient back to the drawn samples.
-        return every.index_add(0, rows, some - some.detach(), alpha=len(every) / len(some))
+        return every.index_add(0, chosen, some - some.detach(), alpha=len(every) / len(some))
 
+    samples = batch.take(rows)
     with torch.no_grad():
         all_logits, all_values = policy(samples.inputs)
     if values is not None and all_values is not None:

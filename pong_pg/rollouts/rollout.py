@@ -77,14 +77,20 @@ class Batch(NamedTuple):
 
         A size of 0, or one that holds them all, yields the whole batch, in order.
         """
+        return map(self.take, self.minibatch_rows(size, epochs, rng, after_epoch))
+
+    def minibatch_rows(
+        self, size: int, epochs: int, rng: np.random.Generator, after_epoch: Callable[[], None]
+    ) -> Iterator[Tensor | slice]:
+        """The rows of each minibatch, for a caller that may not need to copy all their screens."""
         parts = math.ceil(len(self.actions) / size) if size else 1
         for _ in range(epochs):
             if parts == 1:
-                yield self
+                yield slice(None)
             else:
                 order = torch.from_numpy(rng.permutation(len(self.actions)))
                 # The parts are equal, since a few left-over samples would make a noisy step.
-                yield from map(self.take, order.to(self.actions.device).tensor_split(parts))
+                yield from order.to(self.actions.device).tensor_split(parts)
             after_epoch()
 
 

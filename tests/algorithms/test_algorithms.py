@@ -174,7 +174,7 @@ def test_thinning_gives_the_whole_minibatchs_gradient_on_average(loss, is_mean):
         def policy(rows):
             return table[rows, :1], table[rows, 1]
 
-        samples, logits, values = thinned(policy, batch, share, rng, is_mean)
+        samples, logits, values = thinned(policy, batch, slice(None), share, rng, is_mean)
         return torch.autograd.grad(loss(logits, values, samples), table)[0]
 
     whole, drawn = gradient(1), torch.stack([gradient(0.25) for _ in range(2000)])
