@@ -70,7 +70,7 @@ def test_a_network_that_a_run_would_refuse_stops_the_study_before_any_work(cli):
 @pytest.mark.usefixtures("no_workers")
 @pytest.mark.parametrize("asked", ["--vary=minibatch_size=64,0", "--tune=minibatch_size=0..64"])
 def test_a_step_that_is_over_the_memory_limit_stops_the_study_before_any_work(cli, asked):
-    large = "--network cnn --no-compiled --device cpu --num-envs 2 --rollout-steps 40000"
+    large = "--sample-share 1 --no-compiled --device cpu --num-envs 2 --rollout-steps 40000"
     status, _, err = cli("compare", asked, *large.split(), "--out=out")
     assert (status, "step on 80,000 samples is over the memory limit" in err) == (2, True)
     assert not Path("out").exists()

@@ -157,13 +157,22 @@ def test_a_broken_run_gets_the_worst_score_of_its_own_game(pretend):
     assert scores == [0, -500]
 
 
-def test_the_flagless_study_asks_at_two_rates_and_says_what_both_answers_mean(pretend, cli):
+def test_the_flagless_study_compares_five_seeds_of_the_clip_and_the_ratio_on_the_cnn(pretend, cli):
+    pretend(lambda settings: 15 - 10 * (settings["surrogate"] == "ratio") + settings["seed"] / 10)
+    status, out, _ = cli("compare", "--out=out")
+    planned = load_study(Path("out"))
+    assert (status, planned.seeds, planned.variant_names) == (0, 5, ["clip", "ratio"])
+    assert {variant.settings["network"] for variant in planned.variants} == {"cnn"}
+    assert "ratio is worse than clip" in out
+
+
+def test_a_study_at_two_rates_says_what_both_answers_mean(pretend, cli):
     def collapses_at_the_high_rate(settings):
         collapsed = settings["surrogate"] == "ratio" and settings["lr"] > 0.01
         return (-20 if collapsed else 15) + settings["seed"] % 5 / 10
 
     pretend(collapses_at_the_high_rate)
-    status, out, _ = cli("compare", "--out=out")
+    status, out, _ = cli("compare", "--across=lr=0.002,0.03", "--out=out")
     variants = load_study(Path("out")).variants
     assert (status, {variant.settings["preset"] for variant in variants}) == (0, {"study"})
     assert len({variant.settings["lr"] for variant in variants}) == 2
