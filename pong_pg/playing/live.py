@@ -27,7 +27,7 @@ from pong_pg.support.desktop import in_a_notebook, opening_a_window
 from pong_pg.support.errors import optional
 from pong_pg.support.workers import IMPORT_PATIENCE, Worker
 
-WINDOW_FPS = 30
+WINDOW_FPS = 20  # On a small machine, every frame takes time from the run.
 FRAMES_BETWEEN_NEWS = 10  # in a window
 NOTEBOOK_FPS = 12  # Each frame crosses the network, as a JPEG of about 50 kB.
 NOTEBOOK_WIDTH = 960

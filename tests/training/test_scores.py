@@ -7,12 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 import pong_pg
 from benchmarks.kills import outcome
 from pong_pg import Config
 from pong_pg.algorithms.metrics import without_lockstep
 from pong_pg.training import expected
+from pong_pg.training.curve import plot_curve
 from pong_pg.training.expected import Tally, TrainingPoints, score_of_a_game
 from pong_pg.training.folder import RunFolder
 from tests.helpers import NO_CLOSING, TINY, Stop, flags, stop_after
@@ -52,6 +54,16 @@ def test_waves_are_taken_out_of_a_curve_and_its_trend_is_left():
     trend = np.linspace(0, 1, 100)
     waves = np.sin(2 * np.pi * np.arange(100) * 16 / 35)
     assert abs(without_lockstep(trend + waves, 16) - trend)[5:-5].max() < 0.05
+
+
+def test_the_curve_shows_a_critic_that_explains_less_than_nothing(monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "tight_layout", lambda figure: figures.append(figure))
+    metrics = {"steps": [1, 2], "explained_variance": [-7.6, -1.3]}
+    monkeypatch.setattr(RunFolder, "read_metrics", lambda _: metrics)
+    plot_curve(RunFolder(Path()), Config(env="CartPole-v1"), {})
+    (axes,) = figures[0].axes
+    assert axes.get_ylim()[0] < -7.6
 
 
 @pytest.mark.parametrize("sticky", [0.25, 0.0])
