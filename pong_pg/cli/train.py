@@ -8,7 +8,7 @@ from pong_pg.cli.flags import Parser, given_settings, user_path
 from pong_pg.cli.main import STARTED
 from pong_pg.recipes import NAMED_SURROGATES, SURROGATE_SETTINGS
 from pong_pg.settings.choosing import surrogate_settings
-from pong_pg.support.errors import command
+from pong_pg.support.errors import command, counted
 from pong_pg.usercode.references import is_reference
 
 if TYPE_CHECKING:
@@ -99,8 +99,7 @@ def _report(result: "Result", config: "Config", saved: dict[str, Any]) -> None:
 
 def _report_scores(summary: dict[str, Any], config: "Config") -> None:
     """The summary of an older run has no intervals, and may not say where it was scored."""
-    count = len(summary["scores"])
-    games = "1 game" if count == 1 else f"{count} games"
+    games = counted(len(summary["scores"]), "game")
     stock = "stock ALE" if config.game.emulated else "stock Gymnasium"
     if summary.get("scored_on") != "engine":
         where = stock

@@ -285,9 +285,10 @@ def _with_study_preset(asked: Settings) -> Settings:
 def _defaults_that_have_changed(
     shared: Settings, changes: Settings, known: list[Variant]
 ) -> Settings:
-    """A variant that joins a study must differ from the `known` ones only as it would in a new one.
+    """The old defaults that a variant needs in order to join a study that began under them.
 
-    So wherever today's defaults would make it like its nearest fellow, it gets the fellow's value.
+    Its fellow is the `known` variant whose game and algorithm are most like its own. Wherever the
+    two would have the same default today, it gets the value that the fellow really ran with.
     """
     if not known or SAVED in shared:
         return {}

@@ -115,12 +115,12 @@ def make_request(
         of_a_run = shared.get(saved.SAVED, {}).get("supplied", {}) | shared
         choices = [of_a_run.get(name) for name in ("surrogate", "objective", "algo", "credit")]
         alone = next(filter(None, choices), None)
-        # The tasks may name the game, on which the default surrogate depends.
-        on_tasks = [shared | _only_settings(task.changes) for task in tasks] or [shared]
         if alone:
             variants = {Path(alone).name: {}}
         elif "tune" in asked:
-            variants = {settle(on_tasks[0])[0]["surrogate"]: {}}
+            # A task may name the game, on which the default surrogate depends.
+            of_first_task = _only_settings(tasks[0].changes) if tasks else {}
+            variants = {settle(shared | of_first_task)[0]["surrogate"]: {}}
         else:
             variants = {name: {"surrogate": name} for name in DEFAULT_SURROGATES}
 

@@ -50,6 +50,7 @@ from pong_pg.support.errors import (
     MachineError,
     RunError,
     command,
+    counted,
     printable,
     require_extra,
 )
@@ -336,7 +337,7 @@ def _train(study: Study, out: Path, executor: Executor, watch: Watch | None) -> 
         study.save(out)
         waiting = [run for run in still_to_do(runs) if run.folder.path not in tried]
         tried.update(run.folder.path for run in waiting)
-        news = f"{news}: {_counted(len(waiting), 'run')} to do, in {out}"
+        news = f"{news}: {counted(len(waiting), 'run')} to do, in {out}"
         executor.run_all(waiting, out, watch(news, len(waiting)) if watch else lambda *_: None)
 
     while any(variant.is_being_tuned for variant in study.variants):
@@ -366,15 +367,11 @@ def _train(study: Study, out: Path, executor: Executor, watch: Watch | None) -> 
 
 
 def _size_in_words(study: Study) -> str:
-    variants = _counted(len(study.variant_names), "variant")
-    seeds = _counted(max(map(study.seeds_of, study.variants)), "seed")
+    variants = counted(len(study.variant_names), "variant")
+    seeds = counted(max(map(study.seeds_of, study.variants)), "seed")
     if study.tasks:
-        return f"{variants} x {_counted(len(study.tasks), 'task')} x {seeds}"
+        return f"{variants} x {counted(len(study.tasks), 'task')} x {seeds}"
     return f"{variants} x {seeds}, {study.frames:,} frames each"
-
-
-def _counted(number: int, thing: str) -> str:
-    return f"1 {thing}" if number == 1 else f"{number} {thing}s"
 
 
 def _analyse(study: Study, out: Path) -> Analysis:

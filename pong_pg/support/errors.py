@@ -44,6 +44,10 @@ def first_line(error: BaseException) -> str:
     return type(error).__name__ + (f": {lines[0][:200]}" if lines else "")
 
 
+def counted(number: int, thing: str) -> str:
+    return f"1 {thing}" if number == 1 else f"{number} {thing}s"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from pong_pg.algorithms.metrics import NOISE, own_columns, spread_columns, without_lockstep
+from pong_pg.support.errors import counted
 from pong_pg.support.files import replacing
 from pong_pg.training.config import Config
 from pong_pg.training.expected import has_expected_scores
@@ -82,8 +83,7 @@ def _add_closing_score(axes: Axes, config: Config, summary: dict[str, Any]) -> N
         axes.set_title(f"{axes.get_title()}, with sticky actions")
     score = summary["score_sticky" if config.sticky else "score"]
     if score is not None:
-        count = len(summary["scores"])
-        games = "1 game" if count == 1 else f"{count} games"
+        games = counted(len(summary["scores"]), "game")
         label = f"final score: {score:.1f} ({games})"
         axes.plot(summary["steps"], score, "D", color="black", markersize=5, label=label)
         axes.legend(loc="lower right" if score > 0 else "upper left")
